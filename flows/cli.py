@@ -137,7 +137,7 @@ def query(
     config: given.Defaults = None,
 ) -> None:
     """Run SQL over the tables and views."""
-    from ..tasks.query.output import run_query
+    from ..tasks.serve.query.output import run_query
 
     run_query(_existing(dataset, config, s3_endpoint), sql, output_format.value, sys.stdout)
 
@@ -152,7 +152,7 @@ def report(
     config: given.Defaults = None,
 ) -> None:
     """Write one self-contained HTML report."""
-    from ..tasks.report.deliver import deliver_report
+    from ..tasks.serve.report.deliver import deliver_report
 
     if since and until and since > until:
         raise WrongCall(f"--since {since} is after --until {until}")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..schemas.kernels import KERNEL_TIMES
 from ..schemas.models import MODEL_TENSORS
 from ..schemas.tables import PUBLISHED_FACTS
-from ..tasks.discover.sidecars import Sidecars
+from ..tasks.derive.interpret import interpreted
 from ..tasks.display import byte_size, counted, duration
 from ..tasks.errors import WrongCall
 from ..tasks.identity.entry import Totals
@@ -19,6 +19,7 @@ from ..tasks.options import Rules
 from ..tasks.readers.content import Content
 from ..tasks.readers.contract import Capture
 from ..tasks.readers.dispatch import Outcome, read_report
+from ..tasks.sources.sidecars import Sidecars
 from ..tasks.storage.backend import Access
 from ..tasks.storage.connect import backend_for
 from ..tasks.storage.fetch import Fetched
@@ -34,8 +35,9 @@ def inspect_file(location: Location, access: Access, rules: Rules) -> tuple[Outc
     with closing(backend_for(location.server, access)) as backend, ThreadPoolExecutor(4) as pool:
         file = backend.stat(location.path)
         sidecar = Sidecars(backend, location.path, []).over(location.path)
-        content = Content(Fetched(backend, file, pool).open, file.size, rules.limits, rules.patterns)
+        content = Content(Fetched(backend, file, pool).open, file.size, rules.limits)
         outcome = read_report(content, location.path)
+    captures = [interpreted(capture, rules.patterns) for capture in outcome.captures]
     outside = outside_labels(location.uri, Given(), sidecar.labels)
     labels = with_content(outside, [capture.about for capture in outcome.captures], file.modified)
     return outcome, [
@@ -45,7 +47,7 @@ def inspect_file(location: Location, access: Access, rules: Rules) -> tuple[Outc
         *(("Warning", problem) for problem in dict.fromkeys(filter(None, [*outcome.problems, sidecar.problem]))),
         *(("Note", note) for note in dict.fromkeys(outcome.notes)),
         *(("Label", f"{key} = {value} (from {origin})") for key, (value, origin) in sorted(labels.items())),
-        *(_holdings(outcome.captures) if outcome.captures else ()),
+        *(_holdings(captures) if outcome.captures else ()),
     ]
 
 

@@ -7,8 +7,6 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from importlib.metadata import version
 
-from ..tasks.discover.listing import Found, list_sources
-from ..tasks.discover.sources import Source
 from ..tasks.display import byte_size, counted, printable
 from ..tasks.errors import PipelineError
 from ..tasks.ingest.work import Todo, choose
@@ -18,7 +16,9 @@ from ..tasks.publish.logbook import SourceOutcome, log_run
 from ..tasks.publish.publisher import Publisher
 from ..tasks.publish.records import WRITER, OpenRun
 from ..tasks.publish.verify import reopen_damaged
-from ..tasks.report.deliver import deliver_report, findings_of
+from ..tasks.serve.report.deliver import deliver_report, findings_of
+from ..tasks.sources.listing import Found, list_sources
+from ..tasks.sources.sources import Source
 from ..tasks.storage.lock import writer_lock
 from ..tasks.storage.store import open_store
 from ..tasks.workers import WorkerDied, Workers

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from ..tasks.discover.listing import Found
-from ..tasks.discover.sources import Source
 from ..tasks.identity.entry import Entry
 from ..tasks.identity.families import Placed
 from ..tasks.ingest.batch import Result, killed_its_worker, read_batch
@@ -15,6 +13,8 @@ from ..tasks.publish.books import Books
 from ..tasks.publish.catalogs import Draft
 from ..tasks.publish.logbook import SourceOutcome
 from ..tasks.publish.publisher import Publisher
+from ..tasks.sources.listing import Found
+from ..tasks.sources.sources import Source
 from ..tasks.workers import WorkerDied, Workers
 from .summary import Summary
 

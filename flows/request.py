@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-from ..tasks.discover.sources import Source
 from ..tasks.errors import WrongCall
 from ..tasks.identity.labels import Given, checked
 from ..tasks.identity.layout import layout_pattern
 from ..tasks.ingest.work import Window
 from ..tasks.options import Rules
+from ..tasks.sources.sources import Source
 from ..tasks.storage.backend import Access
 from ..tasks.storage.location import Location, locate
 

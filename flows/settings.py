@@ -12,10 +12,10 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from ..tasks import options
-from ..tasks.discover.sources import Source, expand_nodes, nodes_in_hosts_file
+from ..tasks.derive.classify import CATEGORIES, COLLECTIVES
 from ..tasks.errors import WrongCall
-from ..tasks.readers.classify import CATEGORIES, COLLECTIVES
 from ..tasks.readers.content import decode
+from ..tasks.sources.sources import Source, expand_nodes, nodes_in_hosts_file
 from ..tasks.storage.backend import Access
 from ..tasks.storage.location import locate
 from .request import Request, given_of

@@ -6,7 +6,12 @@ from importlib import import_module
 
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
 gc.disable()
-for _module in ("distributed", "..tasks.publish.publisher", "..tasks.report.deliver", "..tasks.report.findings"):
+for _module in (
+    "distributed",
+    "..tasks.publish.publisher",
+    "..tasks.serve.report.deliver",
+    "..tasks.serve.report.findings",
+):
     import_module(_module, __package__)
 gc.freeze()  # The collector then neither scans the modules nor makes each worker copy their pages.
 gc.enable()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-Kind = Literal["int64", "double", "string", "bool", "date", "timestamp"]
+Kind = Literal["int64", "double", "string", "bool", "date", "timestamp", "int32", "name"]
 
 ARROW_TYPES: dict[Kind, pa.DataType] = {
     "int64": pa.int64(),
@@ -16,6 +16,9 @@ ARROW_TYPES: dict[Kind, pa.DataType] = {
     "bool": pa.bool_(),
     "date": pa.date32(),
     "timestamp": pa.timestamp("ms", tz="UTC"),
+    # Only for stored facts that run to millions of rows.
+    "int32": pa.int32(),
+    "name": pa.dictionary(pa.int32(), pa.string()),
 }
 UNITS = {"_ns": "ns", "_bytes": "bytes", "_gbps": "10^9 bytes/s", "_pct": "%", "_ns2": "ns²"}
 

@@ -14,7 +14,12 @@ PUBLISHED_FACTS: tuple[Facts, ...] = (
     *benchmarks.FACTS,
 )
 # These are kept under `_meta/` only, as the input of rollups.
-WORKING_FACTS: tuple[Facts, ...] = (kernels.KERNEL_TIMES, kernels.PROCESS_KERNEL_TIMES, *timeline.FACTS)
+WORKING_FACTS: tuple[Facts, ...] = (
+    kernels.KERNEL_TIMES,
+    kernels.PROCESS_KERNEL_TIMES,
+    *timeline.STATED,
+    *timeline.FACTS,
+)
 FACTS = {facts.name: facts for facts in (*PUBLISHED_FACTS, *WORKING_FACTS)}
 
 _TABLES: tuple[Table, ...] = (

@@ -1,4 +1,4 @@
-"""Timelines: what their readers keep of each process, and the collectives matched across ranks."""
+"""Timelines: the launches as stated, what the analysis makes of them, and the collectives matched across ranks."""
 
 from .common import COLLECTIVE, CONTEXT, GROUP_NAME, LAUNCHES, MESSAGE_BYTES, Facts
 from .declare import Column, Table
@@ -6,17 +6,37 @@ from .declare import Column, Table
 GROUP_SIZE = Column("group_size", "int64", "Ranks in the process group, where the report records it.")
 START_NS = Column("start_ns", "int64", "When the kernel started, on its own rank's clock.")
 DURATION_NS = Column("duration_ns", "int64", "How long the kernel ran.")
+_CALL = (
+    COLLECTIVE,
+    GROUP_NAME,
+    Column("group_key", "int64", "Digest of the group's name and members; null where neither is recorded."),
+    GROUP_SIZE,
+    Column("sequence_number", "int64", "The call's number in its group, where the report records it."),
+    MESSAGE_BYTES,
+)
+
+TIMED_LAUNCHES = Facts(
+    "timed_launches",
+    "One row per kernel launch of a timeline.",
+    (
+        Column("kernel", "name", "Kernel name, as the report prints it."),
+        Column("stream", "int32", "The stream that ran the kernel."),
+        START_NS,
+        DURATION_NS,
+    ),
+)
+CALL_DETAILS = Facts(
+    "call_details",
+    "One row per launch that the report describes as part of a collective. The copies around one are among them.",
+    (Column("position", "int64", "The launch's row in `timed_launches`."), *_CALL),
+)
+STEP_MARKS = Facts("step_marks", "One row per step that a process marks.", (DURATION_NS.meaning("Its length."),))
 
 TIMELINE_CALLS = Facts(
     "timeline_calls",
     "One row per launch of a communication kernel, with what the analysis needs of the compute around it.",
     (
-        COLLECTIVE,
-        GROUP_NAME,
-        Column("group_key", "int64", "Digest of the group's name and members; null where neither is recorded."),
-        GROUP_SIZE,
-        Column("sequence_number", "int64", "The call's number in its group, where the report records it."),
-        MESSAGE_BYTES,
+        *_CALL,
         Column("stream", "int64", "The stream that ran the kernel."),
         START_NS,
         DURATION_NS,
@@ -76,5 +96,6 @@ CALL_VARIANCE_COLUMNS: tuple[Column, ...] = (
     Column("wait_variance_share", "double", "The wait's variance over the sum of the wait's and the transfer's."),
 )
 
+STATED = (TIMED_LAUNCHES, CALL_DETAILS, STEP_MARKS)
 FACTS = (TIMELINE_CALLS, TIMELINE_SPANS)
 TABLES = (COLLECTIVE_CALLS,)

@@ -19,3 +19,7 @@ class NotFound(StorageError):
 
 class Forbidden(StorageError):
     pass
+
+
+class Unanswered(StorageError):
+    """The server is down or frozen, so its other files would only cost the same wait."""

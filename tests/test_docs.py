@@ -6,8 +6,8 @@ import re
 import pytest
 
 from fleetprof.flows import settings
-from fleetprof.tasks.query.output import run_query
 from fleetprof.tasks.readers.registry import READERS
+from fleetprof.tasks.serve.query.output import run_query
 from support.pipeline import ingest, store_of
 from support.reading import read, rows
 from support.reports import put, summary

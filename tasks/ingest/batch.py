@@ -85,7 +85,7 @@ def _read(job: Job, fetching: Future[Fetched], pack: PackWriter, rules: Rules) -
     try:
         with _watchdog(_seconds_for(job, rules)):
             fetched = fetching.result()
-            content = Content(fetched.open, found.file.size, rules.limits, rules.patterns, job.earlier_size)
+            content = Content(fetched.open, found.file.size, rules.limits, job.earlier_size)
             outcome = read_report(content, found.uri.rpartition("/")[2])
             if found.file.size > FIRST_BYTES:
                 _check_settled(fetched)

@@ -4,6 +4,7 @@ import msgspec
 
 from ...schemas.kernels import KERNEL_TIMES
 from ...schemas.models import MODEL_TENSORS
+from ..derive.model_bytes import tensor_digest
 from ..digest import checksum
 from ..identity.entry import Entry, StoredAt, Totals, Weights
 from ..identity.labels import outside_labels, with_content
@@ -13,7 +14,6 @@ from ..options import Rules
 from ..readers.content import Content
 from ..readers.contract import Shard
 from ..readers.dispatch import Outcome
-from ..rollups.model_bytes import tensor_digest
 from .stamps import stamp_of, state_of
 from .work import Job
 

@@ -3,9 +3,9 @@
 from functools import cache
 
 from ..digest import number_of
-from ..discover.listing import Found
 from ..options import Rules
 from ..readers.registry import READERS
+from ..sources.listing import Found
 
 TRY_AGAIN = 0
 
@@ -16,7 +16,7 @@ def state_of(found: Found) -> int:
 
 def stamp_of(report_format: str | None, has_failed: bool, rules: Rules) -> int:
     """A new reader may know an unrecognised file, and a higher limit may let a failed one through."""
-    reader = (report_format, READERS[report_format].version, rules.patterns) if report_format else sorted(READERS)
+    reader = (report_format, READERS[report_format].version) if report_format else sorted(READERS)
     return _stamp(tuple(reader), rules.limits if has_failed else None)
 
 

@@ -8,10 +8,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ..digest import number_of
-from ..discover.listing import Found
 from ..identity.labels import Given, outside_labels
 from ..options import GIB, MIB, Rules
 from ..publish.index import Known
+from ..sources.listing import Found
 from .stamps import current_stamps, state_of
 
 _FIRST_WAVE_FILES = 256

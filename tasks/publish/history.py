@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from ...schemas.benchmarks import BENCHMARK_VARIANCE, COLLECTIVE_BENCHMARKS
 from ...schemas.history import NODE_HEALTH, REGRESSIONS, RUN_METRICS
 from ...schemas.tables import TABLES
-from ..history import node_health, regressions
-from ..history.benchmark_variance import benchmark_variance
+from ..derive import node_health, regressions
+from ..derive.benchmark_variance import benchmark_variance
 from ..options import Thresholds
 from ..storage.store import Store
 from .books import refuse_if_superseded

@@ -9,9 +9,9 @@ import msgspec
 import pyarrow as pa
 
 from ...schemas.models import LAYER_BYTES, MODEL_BYTES, MODEL_TENSORS
+from ..derive.model_bytes import model_tables
 from ..digest import digest_of
 from ..readers.contract import Shard
-from ..rollups.model_bytes import model_tables
 from ..storage.store import Store
 from .books import refuse_if_superseded
 from .files import WHOLE, file_name, replace_files

@@ -7,15 +7,16 @@ import pyarrow as pa
 
 from ...schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from ...schemas.tables import FACTS, PUBLISHED_FACTS, TABLES
-from ..history.run_metrics import run_metrics
+from ..derive.collectives import allreduce_variance, collective_stats
+from ..derive.graph_skew import graph_skew
+from ..derive.interpret import interpreted
+from ..derive.kernel_stats import kernel_stats
+from ..derive.run_metrics import run_metrics
+from ..derive.runs import with_headlines
+from ..derive.skew import skew_tables, with_call_variance
 from ..identity.renderings import TIMELINE_FACTS, Rendering
 from ..identity.runs import Run, runs_of
 from ..options import Thresholds
-from ..rollups.collectives import allreduce_variance, collective_stats
-from ..rollups.graph_skew import graph_skew
-from ..rollups.kernel_stats import kernel_stats
-from ..rollups.runs import with_headlines
-from ..rollups.skew import skew_tables, with_call_variance
 from ..storage.store import Store
 from .books import refuse_if_superseded
 from .context import Gathered
@@ -69,7 +70,7 @@ def _load_runs(part: Part, store: Store) -> tuple[list[Run], dict[str, str]]:
     failures = {}
     for entry, family, _ in counted:
         if entry.naming and entry.facts and entry.facts in stored:
-            captures = unpack(entry.facts, stored.pop(entry.facts))
+            captures = [interpreted(c, ()) for c in unpack(entry.facts, stored.pop(entry.facts))]
             families[family] += (
                 Rendering(entry, entry.naming, position, len(captures), capture.about, capture.tables)
                 for position, capture in enumerate(captures)

@@ -13,8 +13,7 @@ import webencodings
 import xxhash
 from isal import igzip, isal_zlib
 
-from ..options import MIB, KernelPattern, Limits
-from .classify import Classifier, classifier_for
+from ..options import MIB, Limits
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -122,13 +121,11 @@ class Content:
         opener: Opener,
         size: int,
         limits: Limits | None = None,
-        patterns: tuple[KernelPattern, ...] = (),
         earlier_size: int = 0,
     ) -> None:
         self._opener = opener
         self.size = size  # as stored
         self.limits = limits or Limits()
-        self.classifier: Classifier = classifier_for(patterns)
         self.is_compressed = False
         self.damage: str | None = None
         self.measured: tuple[str, int] | None = None  # hash and inflated size, once a pass has reached the end

@@ -19,6 +19,7 @@ class Process(msgspec.Struct, frozen=True, omit_defaults=True):
     device: int | None = None
     gpu_name: str | None = None
     gpu_uuid: str | None = None
+    pci_bus_id: str | None = None  # as in `0000:07:00.0`
 
 
 class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -55,7 +56,7 @@ class Capture:
     """One capture of one job. `tables` maps a `Facts` name to rows in its `read` schema.
 
     A null `process` means "the only process" if there is exactly one, else "unknown".
-    Readers leave `category` null in kernel times, and set `collective` only where they know more than the name tells.
+    Readers leave `category` null, and set `collective` only where they know more than the name tells.
     """
 
     about: About

@@ -3,14 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 import msgspec
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from ...schemas.tables import FACTS
 from ..display import printable
 from ..errors import StorageError
-from .classify import Classifier
 from .content import BadReport, Content
 from .contract import Capture, Reader
 from .registry import READERS
@@ -61,7 +57,7 @@ def _read_with(reader: Reader, content: Content) -> Outcome:
         if content.size > content.limits.file_bytes and not reader.reads_header_only:
             raise BadReport(f"the file is over the limit of {content.limits.file_bytes:,} bytes (limits.file_bytes)")
         reading = reader.read(content)
-        captures = [_completed(capture, content.classifier) for capture in reading.captures]
+        captures = [_completed(capture) for capture in reading.captures]
         if not reader.reads_header_only:
             content.measure()
     except BadReport as error:
@@ -75,10 +71,8 @@ def _read_with(reader: Reader, content: Content) -> Outcome:
     return Outcome("empty", reader, reading.problems or ["it holds nothing to measure"], reading.notes)
 
 
-def _completed(capture: Capture, classifier: Classifier) -> Capture:
+def _completed(capture: Capture) -> Capture:
     tables = {name: FACTS[name].read.conform(rows) for name, rows in capture.tables.items() if rows.num_rows}
-    for name in tables.keys() & {KERNEL_TIMES.name, PROCESS_KERNEL_TIMES.name}:
-        tables[name] = _classified(tables[name], classifier)
     about = capture.about
     if (
         about.captured_at and not 2000 <= about.captured_at.year < 2100
@@ -86,14 +80,3 @@ def _completed(capture: Capture, classifier: Classifier) -> Capture:
         about.captured_at = None
     msgspec.msgpack.encode(about)  # What could not be stored later fails this report now.
     return Capture(about, tables)
-
-
-def _classified(times: pa.Table, classifier: Classifier) -> pa.Table:
-    category, collective = classifier.classify_column(times["kernel"])
-    stated = times["collective"]
-    if stated.null_count < len(stated):
-        category = pc.if_else(pc.is_valid(stated), "communication", category)
-        collective = pc.coalesce(stated, collective)
-    for name, values in (("category", category), ("collective", collective)):
-        times = times.set_column(times.schema.get_field_index(name), name, values)
-    return times

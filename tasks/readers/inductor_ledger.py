@@ -12,14 +12,11 @@ import pyarrow.compute as pc
 
 from ...schemas.graphs import GRAPH_KERNELS
 from ..display import counted
-from .classify import Classifier
 from .content import Content, Head
 from .contract import About, Capture, Process, Reader, Reading
 
 _GRAPH_KEY = re.compile(r"(\d{1,18}):(\d{1,18})", re.ASCII)
 _OPENING_KEYS = ('"wrappers"', '"unmatched_kernels"', '"source_nodes"')
-# NCCL runs an all-to-all as sends and receives, so the kernel's name alone does not tell.
-_VAGUE_COLLECTIVES = ("send_recv", "unknown")
 _OP_COLLECTIVES = {
     "all_to_all": "all_?to_?all",
     "reduce_scatter": "reduce_?scatter",
@@ -70,7 +67,7 @@ def _read(content: Content) -> Reading:
     if not any(graph.positions for graph in graphs.values()):
         return Reading([], problems or ["the ledger lists no kernels: capture while CUDA graphs are replayed"])
     pids = sorted({pid for pid, _ in graphs})
-    rows = _graph_kernels(dict(sorted(graphs.items())), pids, content.classifier)
+    rows = _graph_kernels(dict(sorted(graphs.items())), pids)
     about = About(
         captured_at=_moment(ledger.generated_at),
         attributes={"ledger_run": ledger.run} if ledger.run else {},
@@ -93,7 +90,7 @@ def _losses(ledger: _Ledger, bad_keys: list[str]) -> list[str]:
     return losses
 
 
-def _graph_kernels(graphs: dict[tuple[int, int], _Graph], pids: list[int], classifier: Classifier) -> pa.Table:
+def _graph_kernels(graphs: dict[tuple[int, int], _Graph], pids: list[int]) -> pa.Table:
     positions = [position for graph in graphs.values() for position in graph.positions]
     owners = np.repeat(np.arange(len(graphs)), [len(graph.positions) for graph in graphs.values()])
     keys = np.array(list(graphs))
@@ -102,14 +99,12 @@ def _graph_kernels(graphs: dict[tuple[int, int], _Graph], pids: list[int], class
         return pa.array(list(map(attrgetter(field), positions)), kind)
 
     kernels, ops, items = column("kernel", pa.string()), column("op", pa.string()), column("item", pa.int64())
-    categories, collectives = classifier.classify_column(kernels)
     return GRAPH_KERNELS.read.from_columns(
         process=np.searchsorted(pids, keys[:, 0])[owners],
         graph_id=keys[owners, 1],
         position=column("position", pa.int64()),
         kernel=kernels,
-        category=categories,
-        collective=_refined(collectives, ops),
+        collective=_stated_collectives(ops),
         op=ops,
         op_kind=column("kind", pa.string()),
         op_index=pc.if_else(pc.less(items, 0), None, items),
@@ -118,12 +113,9 @@ def _graph_kernels(graphs: dict[tuple[int, int], _Graph], pids: list[int], class
     )
 
 
-def _refined(collectives: pa.Array, ops: pa.Array) -> pa.Array:
-    """The operation names the collective, but only for a communication kernel whose own name is vague."""
+def _stated_collectives(ops: pa.Array) -> pa.Array:
     encoded = ops.dictionary_encode()
-    stated = pa.array([_op_collective(op) for op in encoded.dictionary.to_pylist()], pa.string()).take(encoded.indices)
-    is_vague = pc.is_in(collectives, pa.array(_VAGUE_COLLECTIVES))
-    return pc.if_else(is_vague, pc.coalesce(stated, collectives), collectives)
+    return pa.array([_op_collective(op) for op in encoded.dictionary.to_pylist()], pa.string()).take(encoded.indices)
 
 
 def _op_collective(op: str) -> str | None:

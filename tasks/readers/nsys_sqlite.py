@@ -119,7 +119,7 @@ def _read(content: Content) -> Reading:
         f"Nsight Systems export with {counted(len(launches), 'kernel')} on {counted(len(about.processes), 'GPU')}",
         "it records no process groups or message sizes; copies, memsets and the environment were skipped",
     ]
-    return Reading([Capture(about, launch_facts(launches, content.classifier, steps))], problems, notes)
+    return Reading([Capture(about, launch_facts(launches, steps))], problems, notes)
 
 
 def _kernel_columns(export: _Export) -> tuple[dict[str, Integers], list[str]]:
@@ -227,4 +227,4 @@ def _text(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-READER = Reader("nsys_sqlite", 1, "nsys", _recognises, _read)
+READER = Reader("nsys_sqlite", 2, "nsys", _recognises, _read)

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from ...schemas.kernels import KERNEL_TIMES
 from ...schemas.ncu import KERNEL_METRICS, NAME_LENGTH
-from .classify import Classifier
 from .content import Content, Head
 from .contract import About, Capture, Process, Reader, Reading
 from .delimited import Delimited, as_mask, find_tables, lines_holding, split_header, unreadable_rows
@@ -57,7 +56,7 @@ def _read(content: Content) -> Reading:
     for printed in find_tables(content.text, _MARKERS, _is_header):
         table = replace(printed, names=[_plain(name) for name in printed.names])
         is_statistics = "calls" in table.names
-        part = _statistics(table) if is_statistics else _dispatches(table, printed.names, content.classifier)
+        part = _statistics(table) if is_statistics else _dispatches(table, printed.names)
         reading.captures += part.captures
         reading.problems += part.problems
         reading.notes += [note for note in part.notes if note not in reading.notes]
@@ -113,7 +112,7 @@ def _statistics(table: Delimited) -> Reading:
     return Reading(captures, problems, ["kernel statistics, in ns; barrier packets and copies are left out"])
 
 
-def _dispatches(table: Delimited, printed_names: list[str], classifier: Classifier) -> Reading:
+def _dispatches(table: Delimited, printed_names: list[str]) -> Reading:
     table, unreadable = _whole_rows(table)
     table = table.where(pc.invert(pc.match_substring_regex(table.column("kernelname"), _NO_KERNEL)))
     is_timed = not {"durationns", *_END}.isdisjoint(table.names)
@@ -142,7 +141,7 @@ def _dispatches(table: Delimited, printed_names: list[str], classifier: Classifi
     if counters:  # Collecting counters serialises the kernels, so their starts make no timeline.
         tables[KERNEL_METRICS.name] = counters
         launches = launches.drop_columns("start_ns")
-    tables |= launch_facts(launches, classifier) if is_timed else _untimed(launches)
+    tables |= launch_facts(launches) if is_timed else _untimed(launches)
     notes = [f"{'counter file' if counters else 'kernel trace'}, in ns; `device` is rocprof's id of the GPU agent"]
     notes += [] if is_timed else ["it has no timestamps, so launches have no times: add `--timestamp on`"]
     about = About(processes=processes, is_replayed=bool(counters))
@@ -225,5 +224,5 @@ def _untimed(launches: pa.Table) -> dict[str, pa.Table]:
 
 
 READER = Reader(
-    "rocprof", 1, "rocprof", _recognises, _read, report_names="kernel_stats|kernel_trace|counter_collection|stats"
+    "rocprof", 2, "rocprof", _recognises, _read, report_names="kernel_stats|kernel_trace|counter_collection|stats"
 )

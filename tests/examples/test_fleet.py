@@ -9,9 +9,9 @@ from datetime import date, timedelta
 
 import pytest
 
-from fleetprof.tasks.query.output import run_query
-from fleetprof.tasks.query.views import VIEWS
-from fleetprof.tasks.report.findings import top_findings
+from fleetprof.tasks.serve.query.output import run_query
+from fleetprof.tasks.serve.query.views import VIEWS
+from fleetprof.tasks.serve.report.findings import top_findings
 from support.fleets import EXAMPLES, ROOT, ask, example_dataset, write_fleet
 from support.pipeline import all_rows, ingest, store_of
 

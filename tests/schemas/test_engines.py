@@ -11,7 +11,7 @@ import pytest
 from fleetprof.schemas.ddl import ddl
 from fleetprof.schemas.declare import ARROW_TYPES
 from fleetprof.schemas.tables import TABLES
-from fleetprof.tasks.query.database import open_database
+from fleetprof.tasks.serve.query.database import open_database
 from fleetprof.tasks.storage.backend import Access
 from fleetprof.tasks.storage.s3 import filesystem_for
 from support.engines import declared_rows, every_table, in_order

@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import safetensors.numpy
 
-from fleetprof.tasks.rollups.model_bytes import model_tables, tensor_digest
+from fleetprof.tasks.derive.model_bytes import model_tables, tensor_digest
 
 
 def safetensors_file(shapes, metadata=None, dtype=np.float16):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from fleetprof.schemas.tables import TABLES
 from fleetprof.tasks.publish.files import file_name, write_files
 from fleetprof.tasks.publish.records import MANIFEST, Manifest
-from fleetprof.tasks.query.database import open_database, rows_of
+from fleetprof.tasks.serve.query.database import open_database, rows_of
 
 from .pipeline import ingest, store_of
 

@@ -1,16 +1,19 @@
 """Reads one report as the pipeline does, without a cluster."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from fleetprof.tasks.derive.interpret import interpreted
 from fleetprof.tasks.readers.content import Content
 from fleetprof.tasks.readers.dispatch import read_report
 
 
 def read(report, limits=None):
-    """The outcome for a path, bytes or text."""
+    """The outcome for a path, bytes or text, with its kernels classified."""
     if isinstance(report, Path):
         report = report.read_bytes()
-    return read_report(Content.of(report.encode() if isinstance(report, str) else report, limits))
+    outcome = read_report(Content.of(report.encode() if isinstance(report, str) else report, limits))
+    return replace(outcome, captures=[interpreted(capture) for capture in outcome.captures])
 
 
 def rows(outcome, table):

@@ -8,8 +8,8 @@ from fleetprof.schemas.graphs import GRAPH_SKEW
 from fleetprof.schemas.kernels import KERNEL_TIMES
 from fleetprof.schemas.runs import RANKS
 from fleetprof.schemas.timelines import FACTS
+from fleetprof.tasks.derive.skew import skew_tables
 from fleetprof.tasks.options import Thresholds
-from fleetprof.tasks.rollups.skew import skew_tables
 
 from .reading import read
 from .simulator_traces import kineto_traces

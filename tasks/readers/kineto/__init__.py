@@ -42,7 +42,7 @@ def _recognises(head: Head) -> bool:
 
 
 def _read(content: Content) -> Reading:
-    kernels = Kernels(content.classifier)
+    kernels = Kernels()
     with content.open() as stream:
         events = EventStream(stream, content.limits)
         try:
@@ -59,10 +59,10 @@ def _read(content: Content) -> Reading:
         problems.append(f"skipped {counted(kernels.untimed, 'kernel')} with no valid name, start or duration")
     if not kernels.launches:
         return Reading([], [*problems, "no GPU kernel was read"] if problems else [_NO_KERNELS])
-    return _reading(kernels, events.header, content, problems)
+    return _reading(kernels, events.header, problems)
 
 
-def _reading(kernels: Kernels, header: Header, content: Content, problems: list[str]) -> Reading:
+def _reading(kernels: Kernels, header: Header, problems: list[str]) -> Reading:
     base_ns = header.base_time_nanoseconds
     launches = kernels.table(base_ns if type(base_ns) is int and base_ns in _PLAUSIBLE_NS else 0)
     by_track = _processes(kernels, np.bincount(launches["track"].to_numpy()).tolist(), header)
@@ -72,14 +72,14 @@ def _reading(kernels: Kernels, header: Header, content: Content, problems: list[
     launches = launches.drop_columns("track").append_column("process", process)
     steps = {index: kernels.steps.get(each.rank) or kernels.steps.get(None, []) for each, index in indices.items()}
     details = kernels.call_details()
-    grouped = len(details) - details["group_key"].null_count if details else 0
+    grouped = len(details) - details["group_key"].null_count
     notes = [
         f"PyTorch trace with {counted(len(launches), 'kernel')} on {counted(len(processes), 'GPU')}",
-        f"{counted(len(details or ()), 'collective')}, {grouped:,} of them with a recorded process group",
+        f"{counted(grouped, 'kernel')} with a recorded process group",
         "times were read as microseconds; host events, copies and memsets were skipped",
     ]
     about = _about(header, processes, pc.min(launches["start_ns"]).as_py())
-    return Reading([Capture(about, launch_facts(launches, content.classifier, steps, details))], problems, notes)
+    return Reading([Capture(about, launch_facts(launches, steps, details))], problems, notes)
 
 
 def _processes(kernels: Kernels, launch_counts: list[int], header: Header) -> list[Process]:
@@ -137,4 +137,4 @@ def _text(mapping: Any, key: str) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-READER = Reader("kineto", 1, "kineto", _recognises, _read)
+READER = Reader("kineto", 2, "kineto", _recognises, _read)

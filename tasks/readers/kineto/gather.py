@@ -8,9 +8,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.timelines import TIMELINE_CALLS
+from ....schemas.timelines import CALL_DETAILS
 from ...intervals import Integers
-from ..classify import Classifier
 from .calls import CallArguments, call_columns, count
 from .events import Event, decoded, repaired
 
@@ -28,6 +27,14 @@ class Placement(msgspec.Struct, gc=False):
     device: Any = None
     stream: Any = None
     rank: Any = None  # only in merged traces; `Rank` is the rank within a process group
+    operation: Any = msgspec.field(default=None, name="Collective name")
+    elements: Any = msgspec.field(default=None, name="In msg nelems")
+    group_name: Any = msgspec.field(default=None, name="Process Group Name")
+    group_ranks: Any = msgspec.field(default=None, name="Process Group Ranks")
+
+    @property
+    def describes_call(self) -> bool:
+        return (self.operation, self.elements, self.group_name, self.group_ranks) != (None, None, None, None)
 
 
 class Track(NamedTuple):
@@ -67,10 +74,8 @@ class _Column:
 
 
 class Kernels:
-    def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
+    def __init__(self) -> None:
         self._names: dict[str, int] = {}
-        self._is_call: list[bool] = []
         self._track_indices: dict[tuple[Any, ...], int] = {}
         self._streams: dict[Any, int] = {}
         self._columns = {name: _Column(kind) for name, kind in _COLUMN_TYPES.items()}
@@ -99,9 +104,8 @@ class Kernels:
         kernel = pa.DictionaryArray.from_arrays(columns.pop("kernel"), pa.array(self._names, pa.string()))
         return pa.table({"kernel": kernel, **columns})
 
-    def call_details(self) -> pa.Table | None:
-        """What is recorded about each launch of a collective."""
-        return pa.concat_tables(self._calls) if self._calls else None
+    def call_details(self) -> pa.Table:
+        return CALL_DETAILS.read.conform(pa.concat_tables(self._calls)) if self._calls else CALL_DETAILS.read.empty()
 
     def _add_kernels(self, events: list[Event]) -> None:
         start = np.array([event.ts for event in events], np.float64)
@@ -111,9 +115,8 @@ class Kernels:
             self.untimed += int((~is_timed).sum())
             events = [event for event, keep in zip(events, is_timed, strict=True) if keep]
         placed = list(zip(events, _arguments(events, Placement), strict=True))
-        names = [self._name_index(event.name or "") for event in events]
         columns = {
-            "kernel": names,
+            "kernel": [self._names.setdefault(event.name or "", len(self._names)) for event in events],
             "track": [self._track_index(*pair) for pair in placed],
             "stream": [self._stream(*pair) for pair in placed],
             "start_ns": _nanoseconds(start[is_timed]),
@@ -121,23 +124,16 @@ class Kernels:
         }
         for name, values in columns.items():
             self._columns[name].extend(values)
-        # The copies that PyTorch makes around a collective carry its arguments too, so the kernel's name decides.
-        if calls := [event for event, name in zip(events, names, strict=True) if self._is_call[name]]:
-            self._add_calls(call_columns(_arguments(calls, CallArguments)))
+        if calls := {at: event for at, (event, own) in enumerate(placed, self.launches) if own.describes_call}:
+            self._add_calls({"position": list(calls)} | call_columns(_arguments(list(calls.values()), CallArguments)))
         self.launches += len(events)
 
     def _add_calls(self, details: dict[str, list[Any]]) -> None:
-        types = TIMELINE_CALLS.read.schema
+        types = CALL_DETAILS.read.schema
         self._calls.append(pa.table({name: pa.array(details[name], types.field(name).type) for name in details}))
         if len(self._calls) - self._merged_calls >= _TABLES_TO_MERGE:
             self._calls[self._merged_calls :] = [pa.concat_tables(self._calls[self._merged_calls :]).combine_chunks()]
             self._merged_calls += 1
-
-    def _name_index(self, name: str) -> int:
-        if (index := self._names.get(name)) is None:
-            index = self._names[name] = len(self._names)
-            self._is_call.append(self._classifier.classify(name)[1] is not None)
-        return index
 
     def _track_index(self, event: Event, placement: Placement) -> int:
         key = (event.pid, placement.rank, placement.device)

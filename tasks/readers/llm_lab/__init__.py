@@ -126,7 +126,7 @@ def _request_tables(request: Request, content: Content) -> dict[str, pa.Table]:
     )
     tables = {COMMAND_BUFFERS.name: buffers, TOKEN_TIMES.name: tokens, SHADER_SAMPLES.name: samples}
     timed = samples.filter(samples["kernel"].is_valid()).select(["process", "kernel", "duration_ns"])
-    for name, times in launch_facts(timed.filter(timed["duration_ns"].is_valid()), content.classifier).items():
+    for name, times in launch_facts(timed.filter(timed["duration_ns"].is_valid())).items():
         tables[name] = times.drop_columns("basis").append_column("basis", pa.repeat("sampled", times.num_rows))
     return tables
 

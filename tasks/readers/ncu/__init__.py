@@ -26,7 +26,7 @@ def _log_lines(text: str, markers: tuple[str, ...]) -> list[str]:
 def _read(content: Content) -> Reading:
     text = content.text
     pages = [*csv_pages(text), *text_pages(text)]
-    parts = [read_page(page, content.classifier) for page in pages if len(page.launches)]
+    parts = [read_page(page) for page in pages if len(page.launches)]
     captures = [capture for part in parts for capture in part.captures]
     if len(captures) > 1:
         for number, capture in enumerate(captures, 1):

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from ....schemas.kernels import KERNEL_TIMES
 from ....schemas.ncu import KERNEL_FINDINGS, KERNEL_LAUNCHES, KERNEL_METRICS, NAME_LENGTH
 from ...display import counted
-from ..classify import Classifier
 from ..contract import About, Capture, Process, Reading
 from ..delimited import unreadable_rows
 from .measures import Headlines, measure
@@ -23,17 +22,14 @@ _GUI_PROCESS = re.compile(r"\[(\d{1,10})\] (.*)")
 _WHOLE = re.compile(WHOLE_NUMBER)
 
 
-def read_page(page: Page, classifier: Classifier) -> Reading:
+def read_page(page: Page) -> Reading:
     launches: dict[str, list[str | None]] = page.launches.to_pydict()
     measures = measure(page.metrics)
     headlines = Headlines(measures.rows, len(page.launches))
     processes, process_names = _processes(launches, measures.rows)
     positions = {process: position for position, process in enumerate(dict.fromkeys(processes))}
-    category, collective = classifier.classify_column(page.launches["kernel"])
     rows = KERNEL_LAUNCHES.read.from_columns(
         process=[positions[process] for process in processes],
-        category=category,
-        collective=collective,
         process_name=process_names,
         **_described(launches),
         **{name: _typed(name, values) for name, values in headlines.all().items()},

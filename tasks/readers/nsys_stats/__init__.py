@@ -47,7 +47,7 @@ def read(content: Content) -> Reading:
         tables += [kernel_table(table, log, remarks) for table in sorted(printed, key=lambda table: table.position)]
     tables = [table for table in tables if len(table)]
     jobs = jobs_of(tables)
-    captures = [capture_of(job, content.classifier) for job in jobs]
+    captures = [capture_of(job) for job in jobs]
     problems = [*unreadable_rows(remarks.unreadable), *remarks.problems]
     if lines := remarks.inconsistent:
         problems.append(
@@ -88,4 +88,4 @@ _REPORT_NAMES = (
     r"|(?:cuda_)?kern_?exec_?(?:sum|trace))(?:_(?:nvtx-name|base|mangled))*|stats"
 )
 
-READER = Reader("nsys_stats", 1, "nsys", recognises, read, report_names=_REPORT_NAMES)
+READER = Reader("nsys_stats", 2, "nsys", recognises, read, report_names=_REPORT_NAMES)

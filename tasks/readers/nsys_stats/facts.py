@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from ....schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from ....schemas.nvtx import RANGE_KERNEL_STATS
-from ..classify import Classifier
 from ..contract import About, Capture, Process
 from ..launches import launch_facts
 from .captures import Job, Profile
@@ -28,7 +27,6 @@ _UNFILTERED = 0.99  # a table with a smaller share of the capture's launches wen
 @dataclass
 class _Builder:
     job: Job
-    classifier: Classifier
     processes: dict[Process, int] = field(default_factory=dict)
     parts: dict[str, list[pa.Table]] = field(default_factory=lambda: defaultdict(list))
 
@@ -52,7 +50,7 @@ class _Builder:
 
     def _facts(self, table: KernelTable, process: pa.Array, has_timeline: bool) -> dict[str, pa.Table]:
         if table.header.is_trace:
-            return launch_facts(_launches(table, process, has_timeline), self.classifier)
+            return launch_facts(_launches(table, process, has_timeline))
         times = _kernel_times(table, process)
         if not _is_nested(table):
             return {KERNEL_TIMES.name: times}
@@ -72,8 +70,8 @@ class _Builder:
         return [self.processes.setdefault(process, len(self.processes)) for process in placed]
 
 
-def capture_of(job: Job, classifier: Classifier) -> Capture:
-    builder = _Builder(job, classifier)
+def capture_of(job: Job) -> Capture:
+    builder = _Builder(job)
     for profile in job.profiles:
         builder.add(profile)
     nodes = {profile.node for profile in job.profiles}

@@ -1,9 +1,9 @@
 """vLLM's layerwise profile: GPU time by module, for a prefill step and decode steps, as a log or as JSON."""
 
+import re
 from statistics import median
 
 from ....schemas.models import MODEL_TENSORS
-from ..classify import Classifier
 from ..content import Content, Head
 from ..contract import About, Capture, Reader, Reading, Shard
 from ..tensors import Tensor, decode_step_bytes, tensor_table
@@ -23,6 +23,9 @@ _OLD_NAMES = {"model_name": "model", "num_gpus": "tensor_parallel_size", "quant_
 
 def _is_export(head: Head) -> bool:
     return any(key in head.opening for key in _EXPORT_KEYS) and '"cuda_time_us":' in head.text
+
+
+_ALL_REDUCE = re.compile(r"(?<!warp)(?<!block)all_?reduce|cross_device_r", re.IGNORECASE)
 
 
 def _is_csv(head: Head) -> bool:
@@ -45,7 +48,7 @@ def _read(content: Content) -> Reading:
         profiles, problems, layout = log.profiles, log.problems, "log"
     if not profiles:
         return Reading([], problems or [_CSV_ONLY if _is_csv(content.head) else _NO_ROWS])
-    captures = [_capture(profile, content.classifier) for profile in profiles]
+    captures = [_capture(profile) for profile in profiles]
     if len(captures) > 1:
         for number, capture in enumerate(captures, 1):
             capture.about.name = f"profile-{number}"
@@ -63,11 +66,11 @@ def _notes(profiles: list[Profile], captures: list[Capture]) -> list[str]:
     return notes
 
 
-def _capture(profile: Profile, classifier: Classifier) -> Capture:
+def _capture(profile: Profile) -> Capture:
     for step in profile.steps:
         if step.model and step.summary and step.summary.is_whole:
             step.model.lengthen_names(step.summary)
-    about, tables = _about(profile), step_tables(profile.steps, classifier)
+    about, tables = _about(profile), step_tables(profile.steps)
     about.step_ns = _decode_ns(profile.steps)
     firsts = {step.phase: step.model for step in reversed(profile.steps) if step.model}
     weights = {tree: model_tensors(tree) for tree in firsts.values()}
@@ -75,7 +78,7 @@ def _capture(profile: Profile, classifier: Classifier) -> Capture:
     fullest = max(weights, key=lambda tree: (tree.is_whole, len(weights[tree])), default=None)
     if fullest and weights[fullest]:
         tables[MODEL_TENSORS.name] = tensor_table(weights[fullest])
-        about.shard = _shard(about, fullest, weights[fullest], classifier)
+        about.shard = _shard(about, fullest, weights[fullest])
     decode = firsts.get("decode")
     if decode and decode.is_whole and any(tensor.tower for tensor in weights[decode]):
         about.weight_bytes = decode_step_bytes(weights[decode])
@@ -111,7 +114,7 @@ def _decode_ns(steps: list[Step]) -> int | None:
     return round(median(times)) or None if times else None
 
 
-def _shard(about: About, tree: Tree, tensors: list[Tensor], classifier: Classifier) -> Shard:
+def _shard(about: About, tree: Tree, tensors: list[Tensor]) -> Shard:
     ranks = _size(about.batch_settings, "tensor_parallel_size")
     kernels = {node.name for node in tree.nodes if node.kind == "kernel"}
     gaps = []
@@ -123,7 +126,7 @@ def _shard(about: About, tree: Tree, tensors: list[Tensor], classifier: Classifi
         gaps.append("names were cut, and shapes with them (the JSON export has them whole)")
     if (_size(about.batch_settings, "pipeline_parallel_size") or 1) > 1:
         gaps.append("it is one pipeline stage")
-    if ranks is None and any(classifier.classify(kernel)[1] == "all_reduce" for kernel in kernels):
+    if ranks is None and any(map(_ALL_REDUCE.search, kernels)):
         gaps.append("the step has all-reduces, so these are the weights of one rank among an unstated number")
     if all(tensor.component != "output" for tensor in tensors):
         gaps.append("vLLM lists no LM head, which is missing unless it is tied to the embedding")

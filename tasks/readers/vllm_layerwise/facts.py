@@ -6,16 +6,15 @@ import pyarrow as pa
 
 from ....schemas.inference import MODULE_SUMMARIES, MODULE_TIMES
 from ....schemas.kernels import KERNEL_TIMES
-from ..classify import Classifier
 from ..launches import launch_facts
 from .tree import Node, Step, Tree
 from .weights import component
 
 
-def step_tables(steps: list[Step], classifier: Classifier) -> dict[str, pa.Table]:
+def step_tables(steps: list[Step]) -> dict[str, pa.Table]:
     models = [_module_times(step.model, step, index) for index, step in enumerate(steps) if step.model]
     summaries = [_module_summaries(step.summary, step, index) for index, step in enumerate(steps) if step.summary]
-    kernels = [_kernel_times(step, classifier) for step in steps]
+    kernels = [_kernel_times(step) for step in steps]
     parts = {MODULE_TIMES.name: models, MODULE_SUMMARIES.name: summaries, KERNEL_TIMES.name: kernels}
     return {name: pa.concat_tables(tables) for name, tables in parts.items() if tables}
 
@@ -52,7 +51,7 @@ def _module_summaries(tree: Tree, step: Step, index: int) -> pa.Table:
     return MODULE_SUMMARIES.read.from_columns(**_node_columns(tree.nodes, step, index), invocations=invocations)
 
 
-def _kernel_times(step: Step, classifier: Classifier) -> pa.Table:
+def _kernel_times(step: Step) -> pa.Table:
     """From one of the step's trees only. The phase serves as the range, so that its sizes do not read as jitter."""
     kernels = [node for node in step.best.nodes if node.kind == "kernel"]
     if not kernels:
@@ -65,7 +64,7 @@ def _kernel_times(step: Step, classifier: Classifier) -> pa.Table:
         )
     else:
         each = pa.table({"process": pa.nulls(len(names), pa.int64()), "kernel": names, "duration_ns": durations})
-        times = launch_facts(each, classifier)[KERNEL_TIMES.name]
+        times = launch_facts(each)[KERNEL_TIMES.name]
     label = f"{step.phase}, batch {step.sequences}" if step.phase and step.sequences else step.phase
     ranges = pa.repeat(pa.scalar(label, pa.string()), times.num_rows)
     return times.set_column(times.schema.get_field_index("nvtx_range"), "nvtx_range", ranges)

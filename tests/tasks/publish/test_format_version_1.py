@@ -12,7 +12,7 @@ import pytest
 from fleetprof.schemas.tables import TABLES
 from fleetprof.tasks.publish import plan
 from fleetprof.tasks.publish.verify import verify
-from fleetprof.tasks.query.output import run_query
+from fleetprof.tasks.serve.query.output import run_query
 from support.pipeline import all_rows, ingest, select, store_of
 from support.reports import put, summary
 from support.shared import FIXTURES

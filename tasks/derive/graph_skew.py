@@ -1,0 +1,95 @@
+"""Structural skew: whether a ledger's ranks run the same kernels and collectives in the same order."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from ...schemas.graphs import GRAPH_SKEW
+from ..display import counted
+from ..sql import sql
+
+# Graph ids are local to a process, so graphs are matched by their order.
+_COMPARISON = """
+WITH graphs AS MATERIALIZED (
+    SELECT run_id, rank, graph_id, row_number() OVER (PARTITION BY run_id, rank ORDER BY graph_id) AS graph_order
+    FROM graph_kernels WHERE rank IS NOT NULL GROUP BY run_id, rank, graph_id
+), kernels AS NOT MATERIALIZED (
+    SELECT run_id, rank, node, pid, model, graph_id, position, kernel, collective, graph_order,
+        hash(kernel, collective) AS launch
+    FROM graph_kernels JOIN graphs USING (run_id, rank, graph_id)
+), sequences AS (
+    SELECT run_id, rank, sole(node) AS node, sole(pid) AS pid, sole(model) AS model,
+        max(graph_order) AS graph_count, count(*) AS kernel_count, count(collective) AS collective_count,
+        bit_xor(hash(hash(graph_order, position) // 2 + launch // 2)) AS sequence,
+        coalesce(
+            string_agg(collective, ' ' ORDER BY graph_order, position, collective) FILTER (collective IS NOT NULL), ''
+        ) AS collectives
+    FROM kernels GROUP BY run_id, rank
+), alike AS (
+    SELECT run_id, sequence, count(*) AS size, min(rank) AS first_rank, min(collectives) AS collectives,
+        sum(count(*)) OVER (PARTITION BY run_id)::BIGINT AS rank_count,
+        row_number() OVER (PARTITION BY run_id ORDER BY count(*) DESC, min(rank)) AS place
+    FROM sequences GROUP BY run_id, sequence
+), judged AS MATERIALIZED (
+    SELECT mine.* EXCLUDE (sequence, collectives), own.size - 1 AS matching_ranks, own.rank_count,
+        rival.size AS rival_size,
+        CASE WHEN own.rank_count = 1 THEN NULL
+            WHEN own.size > coalesce(rival.size, 0) THEN true
+            WHEN own.size < rival.size OR own.size = 1 THEN false END AS matches_peers,
+        CASE WHEN own.size <= rival.size THEN rival.first_rank END AS compared_rank,
+        CASE WHEN own.size <= rival.size THEN own.collectives = rival.collectives
+            WHEN own.rank_count > 1 THEN true END AS collectives_match
+    FROM sequences mine JOIN alike own USING (run_id, sequence)
+    LEFT JOIN alike rival ON rival.run_id = own.run_id AND rival.place = if(own.place = 1, 2, 1)
+), mine AS (
+    SELECT kernels.* FROM kernels JOIN judged USING (run_id, rank) WHERE compared_rank IS NOT NULL
+), theirs AS (
+    SELECT kernels.* REPLACE (judged.rank AS rank)
+    FROM kernels JOIN judged ON kernels.run_id = judged.run_id AND kernels.rank = judged.compared_rank
+), differences AS (
+    SELECT run_id, rank, coalesce(mine.graph_id, theirs.graph_id) AS first_difference_graph_id,
+        position AS first_difference_position, mine.kernel, theirs.kernel AS peer_kernel,
+        mine.collective, theirs.collective AS peer_collective
+    FROM mine FULL JOIN theirs USING (run_id, rank, graph_order, position)
+    WHERE mine.launch IS DISTINCT FROM theirs.launch
+    QUALIFY row_number() OVER (PARTITION BY run_id, rank ORDER BY graph_order, position, mine.launch, theirs.launch) = 1
+)
+SELECT * FROM judged LEFT JOIN differences USING (run_id, rank) ORDER BY run_id, rank
+"""
+_NAME_LENGTH = 80
+
+
+def graph_skew(graph_kernels: pa.Table) -> pa.Table:
+    """One row per run and rank."""
+    if not graph_kernels.num_rows:
+        return GRAPH_SKEW.empty()
+    ranks = sql(_COMPARISON, graph_kernels=graph_kernels)
+    evidence = pa.array(map(_evidence, ranks.to_pylist()), pa.string())
+    working = ["rank_count", "rival_size", "collective", "peer_collective"]
+    return GRAPH_SKEW.conform(ranks.drop_columns(working).append_column("evidence", evidence))
+
+
+def _evidence(rank: dict[str, Any]) -> str:
+    work = f"{counted(rank['kernel_count'], 'kernel')} and {counted(rank['collective_count'], 'collective')}"
+    if rank["rank_count"] == 1:
+        return f"Rank {rank['rank']} runs {work}, and there is no other rank to compare it with."
+    if rank["matches_peers"]:
+        others = f"{rank['matching_ranks']:,} of {counted(rank['rank_count'] - 1, 'other rank')}"
+        return f"Rank {rank['rank']} runs the same {work}, in the same order, as {others}."
+    own, theirs = _launch(rank["kernel"], rank["collective"]), _launch(rank["peer_kernel"], rank["peer_collective"])
+    sentences = [
+        f"Rank {rank['rank']} first differs from rank {rank['compared_rank']} in graph "
+        f"{rank['first_difference_graph_id']} at position {rank['first_difference_position']}: "
+        f"it runs {own} where that rank runs {theirs}.",
+        "Their collectives agree." if rank["collectives_match"] else "Their collectives differ.",
+    ]
+    if rank["rival_size"] == rank["matching_ranks"] + 1:
+        sentences.append("No sequence is the most common, so neither is known to be the odd one.")
+    return " ".join(sentences)
+
+
+def _launch(kernel: str | None, collective: str | None) -> str:
+    if kernel is None:
+        return "nothing"
+    name = kernel if len(kernel) <= _NAME_LENGTH else f"{kernel[:_NAME_LENGTH]}…"
+    return f"`{name}` ({collective})" if collective else f"`{name}`"

@@ -1,0 +1,55 @@
+"""The few figures of each run that are followed over time."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from ...schemas.history import RUN_METRICS
+from ..sql import sql
+
+TOP_KERNELS = 5
+_LEAST_KERNEL_SHARE = 0.02
+_INPUTS = ("runs", "allreduce_variance", "kernel_stats", "collective_benchmarks", "model_tensors")
+
+_METRICS = f"""
+WITH kernels AS (
+    -- A collective's time is mostly its peers' lateness, and the all-reduce metrics follow that.
+    SELECT run_id, kernel, sum(total_ns) AS total_ns, sum(launches) AS launches, min(basis) AS basis
+    FROM kernel_stats SEMI JOIN runs USING (run_id, is_replayed)
+    WHERE category <> 'communication' AND launches > 0 AND total_ns IS NOT NULL
+    GROUP BY ALL
+), top_kernels AS (
+    FROM kernels
+    QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY total_ns DESC, kernel) <= {TOP_KERNELS}
+        AND total_ns >= {_LEAST_KERNEL_SHARE} * sum(total_ns) OVER (PARTITION BY run_id)
+), largest_messages AS (
+    SELECT run_id, median(busbw_gbps) AS busbw_gbps,
+        concat_ws(', ', coalesce(test_name, collective), format_bytes(size_bytes), dtype, rank_count || ' ranks')
+            AS subject
+    FROM collective_benchmarks WHERE is_failed IS NOT TRUE AND busbw_gbps > 0
+    GROUP BY run_id, test_name, collective, dtype, rank_count, size_bytes
+    QUALIFY size_bytes = max(size_bytes) OVER (PARTITION BY run_id, test_name, collective, dtype, rank_count)
+), weights AS (
+    -- Each rank's report lists the weights again.
+    SELECT run_id, sum(size_bytes) AS size_bytes FROM model_tensors
+    GROUP BY run_id, report_id, rank HAVING count(size_bytes) = count(*)
+), metrics (run_id, metric, subject, value, basis) AS (
+    SELECT run_id, 'step_ns', NULL::VARCHAR, step_ns::DOUBLE, 'exact' FROM runs
+    UNION ALL SELECT run_id, 'allreduce_mean_ns', NULL, mean_ns, basis FROM allreduce_variance
+    UNION ALL SELECT run_id, 'allreduce_within_cv', NULL, within_cv, basis FROM allreduce_variance
+    UNION ALL SELECT run_id, 'kernel_mean_ns', kernel, ratio(total_ns, launches), basis FROM top_kernels
+    UNION ALL SELECT run_id, 'busbw_gbps', subject, busbw_gbps, 'exact' FROM largest_messages
+    UNION ALL SELECT run_id, 'model_bytes', NULL, max(size_bytes), 'exact' FROM weights GROUP BY run_id
+)
+SELECT metrics.*, job, format, model, gpu_name, node, rank_count, captured_at,
+    left(md5([job, format, model, gpu_name, node_count::VARCHAR, rank_count::VARCHAR, world_size::VARCHAR,
+        batch_settings]::VARCHAR), 16) AS series
+FROM metrics JOIN runs USING (run_id)
+WHERE value > 0 AND isfinite(value)
+ORDER BY run_id, metric, subject
+"""
+
+
+def run_metrics(tables: Mapping[str, pa.Table]) -> pa.Table:
+    """`tables` are the published tables of whole runs, by name."""
+    return RUN_METRICS.conform(sql(_METRICS, **{name: tables[name] for name in _INPUTS}))

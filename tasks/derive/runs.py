@@ -1,0 +1,37 @@
+"""A run's headline figures."""
+
+import pyarrow as pa
+
+from ...schemas.runs import RUNS
+from ..sql import sql
+
+_HEADLINES = """
+WITH kernels AS (
+    SELECT run_id, is_replayed,
+        sum(launches) AS launches,
+        sum(total_ns) AS kernel_ns,
+        sum(CASE WHEN category = 'communication' THEN total_ns ELSE 0 * total_ns END) AS comm_ns,
+        CASE WHEN bool_or(basis = 'sampled') THEN 'sampled' ELSE min(basis) END AS basis
+    FROM kernel_stats GROUP BY ALL
+), verdicts AS (
+    SELECT run_id,
+        median(step_ns) AS step_ns,
+        sum(is_straggler::INTEGER) AS straggler_count,
+        sum(exposed_wait_ns) AS lost_gpu_ns
+    FROM rank_skew GROUP BY ALL
+)
+SELECT runs.* REPLACE (
+    kernels.launches::BIGINT AS launches,
+    kernels.kernel_ns::BIGINT AS kernel_ns,
+    kernels.comm_ns::BIGINT AS comm_ns,
+    kernels.basis AS basis,
+    coalesce(verdicts.step_ns::BIGINT, runs.step_ns) AS step_ns,
+    verdicts.straggler_count::BIGINT AS straggler_count,
+    verdicts.lost_gpu_ns::BIGINT AS lost_gpu_ns
+)
+FROM runs LEFT JOIN kernels USING (run_id, is_replayed) LEFT JOIN verdicts USING (run_id)
+"""
+
+
+def with_headlines(runs: pa.Table, kernel_stats: pa.Table, rank_skew: pa.Table) -> pa.Table:
+    return RUNS.conform(sql(_HEADLINES, runs=runs, kernel_stats=kernel_stats, rank_skew=rank_skew))

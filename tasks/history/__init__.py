@@ -1,1 +1,0 @@
-"""Rollups across runs: one day's, and one day's against the days before."""

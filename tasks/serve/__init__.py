@@ -1,0 +1,1 @@
+"""What people and tools read: queries and the report."""

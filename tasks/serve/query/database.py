@@ -1,0 +1,122 @@
+"""A dataset as a DuckDB database that can read nothing else and write nothing."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import date
+from typing import Any
+
+import duckdb
+
+from ....schemas.ddl import quoted
+from ....schemas.declare import RUN_DATE, Table
+from ....schemas.tables import TABLES
+from ...display import printable
+from ...errors import StorageError
+from ...publish.books import read_manifest
+from ...sql import connect
+from ...storage.backend import Listed
+from ...storage.store import Store
+from .files import PROTOCOL, DatasetFiles
+from .views import VIEWS
+
+Row = dict[str, Any]
+
+_REMOTE_THREADS = 16  # they mostly wait for the network
+
+
+def open_database(
+    store: Store,
+    dates: Collection[str] | None = None,
+    *,
+    since: date | None = None,
+    until: date | None = None,
+    needed: Iterable[str] = (*TABLES, *VIEWS),
+) -> duckdb.DuckDBPyConnection:
+    """The `needed` tables and views. With `dates`, no other partition is even listed. Model tables have no dates."""
+    read_manifest(store)
+    names = _with_inputs(needed)
+    tables = [table for table in TABLES.values() if table.name in names]
+    listed = _list_files(store, tables, dates, since or date.min, until or date.max)
+    database = connect(None if store.location.is_local else _REMOTE_THREADS)
+    database.register_filesystem(DatasetFiles(store, listed))
+    database.execute(
+        f"SET GLOBAL TimeZone = 'UTC'; SET allowed_directories = ['{PROTOCOL}://']; SET enable_external_access = false;"
+        "SET parquet_metadata_cache = true; SET lock_configuration = true"
+    )
+    for table in tables:
+        _bind(database, table, [name for name in listed if name.startswith(f"{table.name}/")])
+    for name, query in VIEWS.items():
+        if name in names:
+            database.execute(f"CREATE VIEW {name} AS {query}")
+    return database
+
+
+@contextmanager
+def blaming_files(store: Store) -> Iterator[None]:
+    """For SQL that is known to be sound: what fails is then the dataset."""
+    try:
+        yield
+    except duckdb.Error as error:
+        raise unreadable(store, error) from error
+
+
+def unreadable(store: Store, error: Exception) -> StorageError:
+    cause = one_line(error).replace(f"{PROTOCOL}:/", str(store.location))
+    return StorageError(f"{cause}; try again if a publish was under way, else run `fleetprof verify`")
+
+
+def one_line(error: Exception) -> str:
+    """DuckDB's message, without its picture of the query or a Python traceback."""
+    return printable(" ".join(re.split(r"\n(?:LINE \d|At:)", str(error))[0].split()))
+
+
+def keep_in_memory(database: duckdb.DuckDBPyConnection, names: Iterable[str]) -> None:
+    """Work out these tables and views now, in order, for the many queries that will read them."""
+    for name in names:
+        database.execute(f"CREATE TEMPORARY TABLE {name} AS FROM {name}")
+
+
+def rows_of(database: duckdb.DuckDBPyConnection, sql: str, **parameters: object) -> list[Row]:
+    rows: list[Row] = database.sql(sql, params=parameters).to_arrow_table().to_pylist()
+    return rows
+
+
+def mentioned(sql: str) -> set[str]:
+    """The tables and views that `sql` may read."""
+    return set(re.findall(r"\w+", sql.lower())) & {*TABLES, *VIEWS}
+
+
+def _with_inputs(needed: Iterable[str]) -> set[str]:
+    names = set(needed)
+    for name in reversed(VIEWS):  # A view reads only earlier ones.
+        if name in names:
+            names |= mentioned(VIEWS[name])
+    return names
+
+
+def _list_files(
+    store: Store, tables: Iterable[Table], dates: Collection[str] | None, since: date, until: date
+) -> dict[str, Listed]:
+    folders: list[str] = []
+    for table in tables:
+        is_whole = dates is None or table.partition is not RUN_DATE
+        folders += [table.name] if is_whole else [f"{table.name}/{RUN_DATE.name}={day}" for day in dates or ()]
+    shape = re.compile(r"\w+/(?:run_date=(?P<day>\d{4}-\d\d-\d\d)|model_key=[\w-]+)/(?!empty\.)\w[\w-]*\.parquet")
+    return {
+        name: file
+        for found in store.each(store.files, folders)
+        for name, file in sorted(found.items())
+        if (match := shape.fullmatch(name)) and (not match["day"] or str(since) <= match["day"] <= str(until))
+    }
+
+
+def _bind(database: duckdb.DuckDBPyConnection, table: Table, files: list[str]) -> None:
+    partition = table.partition
+    if files:
+        urls = ", ".join(quoted(f"{PROTOCOL}://{name}") for name in files)
+        types = f"{{{partition.name}: {'DATE' if partition is RUN_DATE else 'VARCHAR'}}}"
+        database.execute(f"CREATE VIEW {table.name} AS FROM read_parquet([{urls}], hive_types = {types})")
+    else:
+        no_rows = Table(table.name, table.description, (*table.columns, partition)).empty()
+        database.from_arrow(no_rows).create(table.name)

@@ -1,0 +1,114 @@
+from datetime import UTC, date, datetime, timedelta
+
+from fleetprof.schemas.tables import TABLES
+from fleetprof.tasks.derive.node_health import INPUTS, node_health
+from fleetprof.tasks.serve.report.findings import top_findings
+from support.fleets import ask, dataset_of
+
+
+def on(day):
+    return date(2026, 1, 1) + timedelta(day)
+
+
+def fleet(out, placements):
+    """Each placement is a run's day, its job, and the node of each rank, with a `!` after a straggler's."""
+    runs, ranks, health = [], [], []
+    for number, (day, job, nodes) in enumerate(placements):
+        run = {"run_id": str(number), "run_date": on(day)}
+        runs.append(run | {"job": job})
+        for rank, node in enumerate(nodes.split()):
+            ranks.append(run | {"rank": rank, "node": node.rstrip("!"), "is_straggler": node.endswith("!")})
+    for day in {run["run_date"] for run in runs}:
+        given = {"runs": runs, "rank_skew": ranks, "collective_benchmarks": []}
+        own = {
+            name: [{key: row.get(key) for key in INPUTS[name]} for row in rows if row["run_date"] == day]
+            for name, rows in given.items()
+        }
+        rows = node_health({name: TABLES[name].from_rows(rows) for name, rows in own.items()}).to_pylist()
+        health += [{key: value for key, value in row.items() if value is not None} | {"run_date": day} for row in rows]
+    return dataset_of(out, runs=runs, rank_skew=ranks, node_health=health)
+
+
+def column(store, sql):
+    return [tuple(row.values()) for row in ask(store, sql)]
+
+
+def test_a_node_slow_in_two_jobs_outranks_jobs_that_are_always_unbalanced(tmp_path):
+    moving = [(day, "moving", "a! b" if day % 2 else "b! a") for day in range(20)]
+    pinned = [(day, "pinned", "c! d") for day in range(20)]
+    store = fleet(tmp_path, [*moving, *pinned, (18, "x", "d slow!"), (19, "y", "slow! d")])
+    assert column(store, "SELECT node, assessment, is_suspect FROM worst_nodes") == [
+        ("slow", "several_jobs", True),
+        ("c", "one_job", True),
+        ("a", "unbalanced_job", False),
+        ("b", "unbalanced_job", False),
+    ]
+
+
+def test_two_bad_nodes_that_once_held_the_same_rank_do_not_clear_each_other(tmp_path):
+    store = fleet(tmp_path, [(day, "job", nodes) for day, nodes in enumerate(["a z", "b! z", "a z", "c! z"])])
+    assert column(store, "SELECT follows_job FROM stragglers") == [(False,), (False,)]
+
+
+def test_old_evidence_sinks_and_then_expires(tmp_path):
+    old = [(0, job, "drained! mended! z") for job in "xy"]
+    store = fleet(tmp_path, [*old, (40, "w", "mended z new!")])
+    assert column(store, "SELECT node, is_current FROM worst_nodes") == [("new", True), ("drained", False)]
+    assert top_findings(store, [str(on(0))])[0].startswith("Node drained held back 2 different jobs")
+
+
+def test_a_regression_dates_from_the_first_of_its_consecutive_days(tmp_path):
+    days = [{"series": series, "run_date": on(day)} for series in ("open", "over") for day in (0, 2, 4, 6)]
+    flags = [
+        {"series": series, "metric": "step_ns", "change": 0.2, "run_date": on(day), "onset_date": on(day)}
+        for series, day in (("open", 0), ("open", 4), ("open", 6), ("over", 4))
+    ]
+    store = dataset_of(tmp_path, run_metrics=days, regressions=flags, runs=[{"job": "j", "run_date": on(6)}])
+    assert column(store, "SELECT series, onset_date, run_date, is_open FROM latest_regressions") == [
+        ("open", on(4), on(6), True),
+        ("over", on(4), on(4), False),
+    ]
+
+
+def test_estimates_and_dominant_launches_are_marked(tmp_path):
+    shared = {"run_date": on(0), "max_ns": 52_400_000, "mean_ns": 3e5}
+    variance = [
+        shared | {"run_id": "a", "within_cv": 0.1, "max_launch_share": 0.5, "basis": "exact"},
+        shared | {"run_id": "b", "within_cv": 0.9, "max_launch_share": 0.73, "basis": "estimated"},
+    ]
+    runs = [{"run_id": name, "job": name, "is_replayed": False, "run_date": on(0)} for name in "ab"]
+    store = dataset_of(tmp_path, allreduce_variance=variance, runs=runs)
+    note = "one launch of 52.4 ms is 73% of the variance"
+    assert column(store, "SELECT is_estimated, note FROM noisiest_allreduces") == [(True, note), (False, None)]
+    assert top_findings(store, None)[-1].endswith(f"(estimated), but {note}.")
+
+
+def test_replayed_launches_are_not_fleet_time(tmp_path):
+    names = ("kernel", "total_ns", "launches", "basis", "is_replayed")
+    rows = [("a", 10, 1, "exact", False), ("a", 20, 3, "estimated", False), ("b", 10, 1, "exact", False)]
+    rows = [dict(zip(names, row, strict=True), run_date=on(0)) for row in [*rows, ("b", 999, 1, "exact", True)]]
+    sql = "SELECT kernel, fleet_share, mean_ns, is_estimated FROM top_kernels"
+    assert column(dataset_of(tmp_path, kernel_stats=rows), sql) == [("a", 0.75, 7.5, True), ("b", 0.25, 10, False)]
+
+
+def test_a_source_is_judged_by_its_last_try(tmp_path):
+    now = datetime.now(UTC).replace(microsecond=0)
+
+    def attempt(source, days_ago, newest, message=None):
+        times = {"started_at": now - timedelta(days_ago), "newest_file_at": newest and now - timedelta(newest)}
+        return {
+            "source": source,
+            "status": "failed" if message else "ok",
+            "message": message,
+            "run_date": on(0),
+            **times,
+        }
+
+    tries = [attempt("mended", 2, None, "down"), attempt("mended", 0, 1), attempt("quiet", 0, 4)]
+    store = dataset_of(tmp_path, source_runs=[*tries, attempt("dead", 1, 2), attempt("dead", 0, None, "down")])
+    assert column(store, "SELECT source, silent_days, message FROM source_freshness") == [
+        ("dead", 2, "down"),
+        ("quiet", 4, None),
+        ("mended", 1, None),
+    ]
+    assert column(store, "SELECT status, uri FROM ingestion_problems") == [("source_failed", "dead")]

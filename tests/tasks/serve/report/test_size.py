@@ -1,0 +1,57 @@
+"""The report on a large fleet. Run as a script, it writes such a dataset to the given folder."""
+
+import sys
+
+import duckdb
+
+from fleetprof.tasks.serve.report.page import render_report
+from support.fleets import dataset_of
+
+# Every node runs one of 50 jobs each day. A few nodes are slow, and a few runs regress.
+_CELLS = """
+CREATE TABLE cells AS
+SELECT (DATE '2026-01-01' + day::INTEGER)::VARCHAR AS run_date, format('gpu-{:04}', n) AS node, n // 50 AS rank,
+    'team/job-' || (n + day) % 50 AS job, job || run_date AS run_id, (hash(n, day) % 1000) / 1000 AS chance,
+    n % 97 = 3 AND day BETWEEN n % 365 AND n % 365 + 90 AND chance < 0.7 AS is_straggler,
+    if(is_straggler, 0.2, 0.02) * (1 + chance) AS late_share
+FROM range($nodes) nodes(n), range($days) days(day)
+"""
+_RUNS = "(SELECT run_date, run_id, job, max(is_straggler) AS is_slow, avg(chance) AS chance FROM cells GROUP BY ALL)"
+_METRIC = "run_date, run_id, job, job AS series, 'step_ns' AS metric, if(is_slow, 13e8, 1e9) + 9e7 * chance AS value"
+_LAYERS = "'model-' || m AS model, 'bf16' AS variant, 'key' || m % 7 AS model_key"
+_TABLES = {
+    "reports": "SELECT run_date, node AS uri, if(chance < 0.01, 'failed', 'ok') AS status FROM cells",
+    "runs": f"SELECT run_date, run_id, job, false AS is_replayed, is_slow::BIGINT AS straggler_count FROM {_RUNS}",
+    "rank_skew": """SELECT * EXCLUDE (job, chance), 19 AS peer_count, 'timeline' AS method, 'Simulated.' AS evidence,
+        (1e9 * (1 + late_share))::BIGINT AS compute_ns, (5e8 - 1e9 * late_share)::BIGINT AS comm_ns,
+        (4e8 - 1e9 * late_share)::BIGINT AS wait_ns FROM cells""",
+    "node_health": """SELECT run_date, node, 1 AS judged_runs, is_straggler::BIGINT AS straggler_runs,
+        1 AS benchmark_runs, 0 AS failed_benchmark_runs, late_share::DOUBLE AS worst_late_share,
+        0.97 + chance / 20 AS busbw_ratio FROM cells""",
+    "run_metrics": f"SELECT {_METRIC} FROM {_RUNS}",
+    "regressions": f"""SELECT {_METRIC}, 1.045e9 AS baseline, value / baseline - 1 AS change, 20 AS baseline_runs,
+        run_date::DATE AS onset_date FROM {_RUNS} WHERE is_slow""",
+    "allreduce_variance": f"SELECT run_date, run_id, chance / 3 AS within_cv, 1e6 * chance AS mean_ns FROM {_RUNS}",
+    "model_bytes": f"""SELECT {_LAYERS}, 80 AS layer_count, 1 AS tower_count, 24_000_000_000 AS block_bytes,
+        block_bytes + m AS total_bytes FROM range(300) models(m)""",
+    "layer_bytes": f"""SELECT {_LAYERS}, layer AS layer_index, 100_000_000 AS attention_bytes, 200_000_000 AS mlp_bytes,
+        16384 AS norm_bytes, 0 AS other_bytes, 300_016_384 AS total_bytes
+        FROM range(300) models(m), range(80) l(layer)""",
+}
+
+
+def large_fleet(out, nodes=1000, days=365):
+    with duckdb.connect() as source:
+        source.execute(_CELLS, {"nodes": nodes, "days": days})
+        return dataset_of(out, **{name: source.sql(query).to_arrow_table() for name, query in _TABLES.items()})
+
+
+def test_a_thousand_nodes_and_a_year_stay_under_ten_megabytes(tmp_path):
+    page = render_report(large_fleet(tmp_path), None, None)
+    assert len(page.encode()) < 10_000_000
+    assert "gpu-0999" in page
+    assert "2026-01-01 to 2026-12-31" in page
+
+
+if __name__ == "__main__":
+    large_fleet(sys.argv[1])
