@@ -15,7 +15,8 @@ _NODE_COUNT = Column("node_count", "int64", "Hosts that took part.")
 
 COLLECTIVE_BENCHMARKS = Facts(
     "collective_benchmarks",
-    "One row per nccl-tests or rccl-tests run, message size and placement.",
+    "One row per nccl-tests or rccl-tests run, message size and placement. A run that failed before its first "
+    "measurement has one row, with no size.",
     (
         _COLLECTIVE,
         _TEST,
@@ -25,7 +26,8 @@ COLLECTIVE_BENCHMARKS = Facts(
         Column("reduce_op", "string", "The reduction; null where there is none."),
         Column("root_rank", "int64", "The root; null where the collective has none."),
         _IN_PLACE,
-        Column("time_ns", "int64", "Mean time of one operation."),
+        Column("time_ns", "int64", "Mean time of one operation; null where the run printed `cpu_time_ns` instead."),
+        Column("cpu_time_ns", "int64", "Mean time that the host took to enqueue one operation (`-C 1`)."),
         Column("algbw_gbps", "double", "Algorithm bandwidth: size over time."),
         Column("busbw_gbps", "double", "Bus bandwidth: `algbw_gbps`, corrected for the collective and rank count."),
         Column("wrong_count", "int64", "Elements with a wrong result; null where they were not counted."),

@@ -20,6 +20,7 @@ class Process(msgspec.Struct, frozen=True, omit_defaults=True):
     gpu_name: str | None = None
     gpu_uuid: str | None = None
     pci_bus_id: str | None = None  # as in `0000:07:00.0`
+    guid: str | None = None  # the profiler's id of the process: two that differ only in this are different ranks
 
 
 class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -39,6 +40,7 @@ class About(msgspec.Struct, omit_defaults=True):
     model: str | None = None
     gpu_name: str | None = None  # likewise
     captured_at: datetime | None = None  # with its time zone
+    ended_at: datetime | None = None  # likewise
     world_size: int | None = None
     step_ns: int | None = None
     weight_bytes: int | None = None

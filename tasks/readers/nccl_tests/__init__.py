@@ -9,40 +9,48 @@ from ....schemas.benchmarks import COLLECTIVE_BENCHMARKS
 from ...display import counted, natural
 from ..content import Content, Head
 from ..contract import About, Capture, Reader, Reading
-from ..delimited import unreadable_rows
 from .benchmark import Benchmark, Measurement
 from .collectives import identify
-from .log import Log, has_log
-from .records import has_document, has_records, read_document, read_records
+from .document import has_document, read_document
+from .log import has_log
+from .records import has_csv, has_records, read_csv, read_records
+from .writers import read_log
+
+_NOTHING_MEASURED = Measurement._make([None] * len(Measurement._fields))
 
 
 def _recognises(head: Head) -> bool:
-    return has_records(head) or has_document(head) or has_log(head.text)
+    return has_records(head) or has_document(head) or has_log(head.text) or has_csv(head)
 
 
 def _read(content: Content) -> Reading:
     if has_document(content.head):
-        benchmarks, unreadable = [read_document(content)], list[int]()
+        benchmarks, problems = read_document(content)
     elif has_records(content.head):
-        benchmarks, unreadable = read_records(content)
+        benchmarks, problems = read_records(content)
+    elif has_csv(content.head) and not has_log(content.head.text):
+        benchmarks, problems = read_csv(content)
     else:
-        log = Log.of(content.text)
-        benchmarks, unreadable = log.benchmarks, log.unreadable_lines
-    measured = [benchmark for benchmark in benchmarks if benchmark.measurements]
-    captures = _captures(measured) if measured else []
+        benchmarks, problems = read_log(content)
+    # A run that died before its first row still tells against its hosts.
+    kept = [it for it in benchmarks if it.measurements or (it.is_failed and it.hosts)]
+    captures = _captures(kept) if kept else []
     if len(captures) > 1:
         _tell_apart(captures)
-    problems = unreadable_rows(unreadable) + _stops(benchmarks)
+    problems += _stops(benchmarks)
     if any(benchmark.is_mixed for benchmark in benchmarks):
-        problems.append("several runs printed at once, so their hosts are unknown: build the tests with MPI=1")
-    return Reading(captures, problems, _notes(measured) if measured else [])
+        problems.append(
+            "several runs printed at once, so their hosts are unknown: label each task's lines (`srun -l`), "
+            "or build the tests with MPI=1"
+        )
+    return Reading(captures, problems, _notes(kept) if kept else [])
 
 
 def _captures(benchmarks: list[Benchmark]) -> list[Capture]:
     """Each has a slice of one table, since a small table costs as much to build as a large one."""
     abouts, of_runs = zip(*map(_describe, benchmarks), strict=True)
-    counts = [len(benchmark.measurements) for benchmark in benchmarks]
-    measurements = (measurement for benchmark in benchmarks for measurement in benchmark.measurements)
+    counts = [len(benchmark.measurements) or 1 for benchmark in benchmarks]
+    measurements = (row for benchmark in benchmarks for row in benchmark.measurements or [_NOTHING_MEASURED])
     rows = COLLECTIVE_BENCHMARKS.read.from_columns(
         **dict(zip(Measurement._fields, zip(*measurements, strict=True), strict=True)),
         **{name: np.repeat(np.array([run[name] for run in of_runs], object), counts) for name in of_runs[0]},
@@ -57,7 +65,7 @@ def _describe(benchmark: Benchmark) -> tuple[About, dict[str, object]]:
     """The run, and the columns that all its rows share."""
     test_name, collective = identify(benchmark)
     processes = [process for _, process in sorted(benchmark.ranks.items())]
-    hosts = sorted({process.node for process in processes if process.node}, key=natural)
+    hosts = sorted(benchmark.hosts, key=natural)
     gpu_names = {process.gpu_name for process in processes}
     of_run: dict[str, object] = {
         "collective": collective,
@@ -71,6 +79,8 @@ def _describe(benchmark: Benchmark) -> tuple[About, dict[str, object]]:
     about = About(
         node=hosts[0] if len(hosts) == 1 else None,
         gpu_name=gpu_names.pop() if len(gpu_names) == 1 else None,
+        captured_at=benchmark.started_at,
+        ended_at=benchmark.ended_at,
         world_size=max(benchmark.rank_count or 0, len(processes)) or None,
         batch_settings={"test": test_name or "unknown", **benchmark.settings},
         attributes=benchmark.attributes,
@@ -101,11 +111,15 @@ def _stops(benchmarks: list[Benchmark]) -> list[str]:
 
 def _notes(benchmarks: list[Benchmark]) -> list[str]:
     notes = [f"{counted(len(benchmarks), 'benchmark run')}; bandwidths in 10^9 bytes/s"]
-    if unnamed := sum(not benchmark.stated_test for benchmark in benchmarks):
+    if unnamed := sum(not benchmark.stated_test for benchmark in benchmarks if benchmark.measurements):
         notes.append(f"the collective of {counted(unnamed, 'run')} is not stated, and was told from the table")
     if wrong := sum(bool(benchmark.has_wrong_values) for benchmark in benchmarks):
         notes.append(f"{counted(wrong, 'run')} had wrong values")
+    if any(benchmark.measurements and benchmark.measurements[0].time_ns is None for benchmark in benchmarks):
+        notes.append("with `-C 1` the times are the host's, and are in `cpu_time_ns`")
+    if any(benchmark.started_at for benchmark in benchmarks):
+        notes.append("times of day with no zone were taken as UTC")
     return notes
 
 
-READER = Reader("nccl_tests", 1, "nccl_tests", _recognises, _read)
+READER = Reader("nccl_tests", 2, "nccl_tests", _recognises, _read)

@@ -1,9 +1,16 @@
 """One run of a benchmark, as its log or its JSON describes it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from datetime import datetime
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from ..contract import Process
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class Measurement(NamedTuple):
@@ -13,15 +20,20 @@ class Measurement(NamedTuple):
     reduce_op: str | None
     root_rank: int | None
     in_place: bool
-    time_ns: int
+    time_ns: int | None
     algbw_gbps: float | None
     busbw_gbps: float | None
     wrong_count: int | None = None
     max_error: float | None = None
+    cpu_time_ns: int | None = None
 
     @property
     def is_checked(self) -> bool:
         return self.wrong_count is not None or self.max_error is not None
+
+    def timed_on_host(self) -> "Measurement":
+        """With `-C 1` the time is the host's, while the bandwidths are still the GPU's."""
+        return self._replace(time_ns=None, cpu_time_ns=self.time_ns)
 
 
 @dataclass
@@ -35,10 +47,19 @@ class Benchmark:
     settings: dict[str, str] = field(default_factory=dict)
     attributes: dict[str, str] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
     is_finished: bool = False
     error: str | None = None
+    failed_hosts: set[str] = field(default_factory=set)  # those that printed an error
     is_out_of_bounds: bool = False
     is_mixed: bool = False  # with others that printed at the same time, so nobody knows whose rows are whose
+
+    @property
+    def hosts(self) -> set[str]:
+        """Those that it lists. A run that died before it listed any is known by those that printed an error."""
+        listed = {process.node for process in self.ranks.values() if process.node}
+        return listed if listed or self.measurements or self.is_mixed else self.failed_hosts
 
     @property
     def has_wrong_values(self) -> bool | None:
@@ -49,6 +70,12 @@ class Benchmark:
     @property
     def is_failed(self) -> bool:
         return bool(self.error or self.has_wrong_values or not self.is_finished)
+
+    def count_ranks(self, groups: Counter[object], total: int) -> None:
+        """With NCCL_TESTS_SPLIT, each group of ranks runs the collective by itself."""
+        self.rank_count = max(groups.values()) if len(groups) > 1 else total or None
+        if len(groups) > 1:
+            self.settings["groups"] = str(len(groups))
 
 
 def number(cell: str | float | None) -> float | None:

@@ -41,7 +41,9 @@ _PRINTED_ERROR = 0.006  # bandwidths have two decimals
 def identify(benchmark: Benchmark) -> tuple[str | None, str]:
     """The test's name, and its collective."""
     name = _spelled(benchmark.stated_test)
-    if name is None:
+    if name is None and not benchmark.measurements:
+        name = _spelled(benchmark.mentioned_test)
+    elif name is None:
         fitting = [test for test, marks in _TESTS.items() if _fits(benchmark, marks)]
         mentioned = _spelled(benchmark.mentioned_test)
         name = mentioned if mentioned in fitting else fitting[0] if len(fitting) == 1 else None

@@ -1,4 +1,4 @@
-"""The benchmarks' printed output, amid launchers' prefixes and NCCL's own logging."""
+"""One writer's printed benchmarks, amid launchers' prefixes and NCCL's own logging."""
 
 import re
 from collections import Counter
@@ -8,16 +8,17 @@ from itertools import takewhile
 from ..contract import Process
 from ..delimited import lines_holding
 from ..numbers import NANOSECONDS_PER
+from ..placement import host_name, moment_in, pci_address
 from .benchmark import Benchmark, Measurement, number, reduce_op, whole
+from .failures import Failure, failure_in
 
-_LINE_LENGTH = 2000
+LINE_LENGTH = 2000
 _WHOLE_ENDINGS = (" ", " 0", "N/A", "OK", "FAILED")
-_MPI_TAG = re.compile(r"\[[\w@.-]{1,100},\d{1,7}\]<std(?:out|err)>:")  # it also lands inside rows
 _DEBUG_ORIGIN = re.compile(r":\d{1,10}:\d{1,10} \[")  # after the host, in `host:pid:tid [gpu] NCCL INFO`
 _DEBUG_TIME = re.compile(r"\[\d{4}-[^\]]{1,40}\] ?$")
 _BANNER = re.compile(r"[NR]CCL version")
 _RANK = re.compile(
-    r"Rank +(\d{1,9})(?: +Group +(\d{1,9}))?(?: +Pid +(\d{1,10}))? +on +(\S+) +device +(\d{1,9}) +\[[^\]]*\] *(.*)"
+    r"Rank +(\d{1,9})(?: +Group +(\d{1,9}))?(?: +Pid +(\d{1,10}))? +on +(\S+) +device +(\d{1,9}) +\[([^\]]*)\] *(.*)"
 )
 _HEADER = re.compile(r"\b(size\s+count|bytes\s+N)\s+type\s.*algbw\s+busbw")
 _ROW = re.compile(
@@ -26,7 +27,6 @@ _ROW = re.compile(
 _VALUE = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?\*?|N/A|-?inf|-?nan")
 _SETTING = re.compile(r"(nThreads?|nGpus|warmup iters|agg iters|iters|validation|graph):? (\d+)")
 _VERSION = re.compile(r"(nccl-tests|nccl-library)(?: version |=)(\S+)")
-_FAILURE = re.compile(r"Test (?:(?:NCCL|CUDA|HIP) )?failure[^']{0,200}(?:'([^'(/]{1,100}))?")
 _MENTION = re.compile(r"\b([a-z_]{1,30})_perf(?:_mpi)?\b")
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values *: *(\d+) (OK|FAILED)")
 _AVERAGE = re.compile(r"Avg bus bandwidth *: *(\S+)\s")
@@ -38,7 +38,7 @@ _TABLE = len(_OPENINGS)
 def has_log(text: str) -> bool:
     if "# nThread" in text or "# Avg bus bandwidth" in text:
         return True
-    return any(_HEADER.search(line[:_LINE_LENGTH]) for line in lines_holding(text, ["busbw"]).values())
+    return any(_HEADER.search(line[:LINE_LENGTH]) for line in lines_holding(text, ["busbw"]).values())
 
 
 @dataclass
@@ -46,6 +46,7 @@ class _Columns:
     has_root: bool | None = None
     per_placement: int = 4
     counts_wrong: bool = True
+    is_host_time: bool = False
     time_scale: int = NANOSECONDS_PER["us"]
 
 
@@ -69,18 +70,20 @@ class Log:
     _hosts: set[str] = field(default_factory=set)
     _mention: str | None = None
 
-    @classmethod
-    def of(cls, text: str) -> "Log":
-        log = cls()
-        lines = (_MPI_TAG.sub(" ", text) if "]<std" in text else text).split("\n")
-        for line_number, line in enumerate(lines, 1):
-            line = log._without_debug(line[:_LINE_LENGTH])
-            if line_number == len(lines) and not line.endswith(_WHOLE_ENDINGS):
-                line = line.rpartition(" ")[0]  # The file may be cut inside its last word.
-            if line:
-                log._scan(line, line_number)
-        log._close()
-        return log
+    def scan(self, printed: str, line_number: int, is_unfinished: bool = False) -> None:
+        line = self._without_debug(printed)
+        if is_unfinished and not line.endswith(_WHOLE_ENDINGS):
+            line = line.rpartition(" ")[0]  # The file may be cut inside its last word.
+        was_open = self.open_run
+        if line:
+            self._scan(line, line_number)
+        # A launcher, NCCL's log or the table's last column may give the time of day.
+        if "-" in printed and (run := self.open_run or was_open) and (moment := moment_in(printed)):
+            run.started_at, run.ended_at = run.started_at or moment, moment
+
+    @property
+    def open_run(self) -> Benchmark | None:
+        return self.benchmarks[-1] if self.benchmarks and not self.benchmarks[-1].is_finished else None
 
     def _without_debug(self, line: str) -> str:
         """NCCL logs in the middle of a row, straight after a number. Only the hosts' names tell where that ends."""
@@ -103,15 +106,19 @@ class Log:
             self._add_row(_Row(line_number, start, _values(line[start.end() :])))
         elif "#" in line and self._comment(line, line_number):
             return
-        elif "failure" in line and (failure := _FAILURE.search(line)):
-            if not self.benchmarks or (self.benchmarks[-1].is_finished and not self.benchmarks[-1].is_failed):
-                self._begin(line_number)
-            benchmark = self.benchmarks[-1]
-            benchmark.error = benchmark.error or (failure[1] or "test failure").strip()
+        elif failure := failure_in(line):
+            self._add_failure(failure, line_number)
         elif "_perf" in line and (mention := _MENTION.search(line)):
             self._mention = mention[1]
         elif self._rows:
             self._continue_row(line)
+
+    def _add_failure(self, failure: Failure, line_number: int) -> None:
+        if not self.benchmarks or (self.benchmarks[-1].is_finished and not self.benchmarks[-1].is_failed):
+            self._begin(line_number)
+        benchmark = self.benchmarks[-1]
+        benchmark.error = benchmark.error or failure.cause
+        benchmark.failed_hosts.update(filter(None, [failure.host]))
 
     def _comment(self, line: str, line_number: int) -> bool:
         stage = next((stage for stage, opening in enumerate(_OPENINGS) if f"# {opening}" in line), None)
@@ -147,16 +154,16 @@ class Log:
         return self.benchmarks[-1]
 
     def _begin(self, line_number: int) -> None:
-        self._close()
+        self.close()
         self.benchmarks.append(Benchmark(line_number, mentioned_test=self._mention))
         self._stage, self._columns, self._rows, self._groups, self._mention = _TABLE, _Columns(), [], {}, None
 
     def _add_rank(self, match: re.Match[str], line_number: int) -> None:
-        rank, group, pid, host, device, gpu_name = match.groups()
+        rank, group, pid, host, device, bus, gpu_name = match.groups()
         if not self.benchmarks or self._rows:
             self._reach(_OPENINGS.index("Using devices"), line_number)
-        node = None if host in ("localhost", "127.0.0.1") else host
-        process = Process(int(rank), node, int(pid) if pid else None, int(device), gpu_name.strip() or None)
+        gpu = (int(device), gpu_name.strip() or None, None, pci_address(bus))
+        process = Process(int(rank), host_name(host), int(pid) if pid else None, *gpu)
         benchmark = self.benchmarks[-1]
         benchmark.is_mixed |= benchmark.ranks.setdefault(int(rank), process) != process
         self._groups[int(rank)] = group
@@ -185,17 +192,14 @@ class Log:
             return whole(values[0]), values[1:]
         return None, values
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if not self.benchmarks:
             return
         benchmark = self.benchmarks[-1]
         if benchmark.is_mixed:
             benchmark.ranks.clear()
         elif self._groups:
-            # With NCCL_TESTS_SPLIT, each group of ranks runs the collective by itself.
-            sizes = Counter(self._groups.values())
-            benchmark.rank_count = max(sizes.values()) if len(sizes) > 1 else max(self._groups) + 1
-            benchmark.settings |= {"groups": str(len(sizes))} if len(sizes) > 1 else {}
+            benchmark.count_ranks(Counter(self._groups.values()), max(self._groups) + 1)
         measured = [self._measurements(row, benchmark) for row in self._rows]
         # Some forks never print the in-place half. That is no loss if the run is whole.
         placements = max(map(len, measured), default=0) if benchmark.is_finished else 2
@@ -219,7 +223,7 @@ class Log:
             found.append(
                 Measurement(*message, in_place, time_ns, number(cells[1]), number(cells[2]), wrong_count, max_error)
             )
-        return found
+        return [measurement.timed_on_host() for measurement in found] if columns.is_host_time else found
 
 
 def _values(text: str) -> list[str]:
@@ -232,5 +236,6 @@ def _columns(names: list[str]) -> _Columns:
         has_root="root" in names,
         per_placement=bandwidths[1] - bandwidths[0] if len(bandwidths) > 1 else 4,
         counts_wrong=not {"error", "res", "delta"} & set(names),
+        is_host_time="cputime" in names,
         time_scale=NANOSECONDS_PER["ms" if names[0] == "bytes" else "us"],  # the first version states no unit
     )

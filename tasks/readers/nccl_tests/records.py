@@ -1,108 +1,127 @@
-"""The benchmarks' JSON: rccl-tests' flat records, as lines or an array, and nccl-tests' one document."""
+"""rccl-tests' flat records, one for each measurement: JSON lines, a JSON array or CSV."""
 
-from typing import Annotated
+from dataclasses import replace
+from itertools import groupby
+from typing import Annotated, Any
 
 import msgspec
+import pyarrow.compute as pc
 
 from ..content import BadReport, Content, Head
-from ..contract import Process
-from ..numbers import NANOSECONDS_PER
-from .benchmark import Benchmark, Measurement, number, reduce_op, whole
+from ..delimited import Delimited, find_tables, lines_holding, split_header, unreadable_rows
+from ..numbers import NANOSECONDS_PER, notation_of
+from .benchmark import Benchmark, Count, Measurement, Small, number, reduce_op, whole
 
-_MICROSECOND = NANOSECONDS_PER["us"]
-_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
-_Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+_CSV_MARKERS = ("inplace",)
+_CSV_TEXTS = {"name": "collective", "type": "type", "redop": "redop", "wrong": "#wrong"}
+_CSV_NUMBERS = ("numCycle", "nodes", "ranks", "gpusPerRank", "gpus", "size", "inPlace", "time", "algBw", "busBw")
 
 
 class _Record(msgspec.Struct, rename="camel"):
     name: str
-    size: _Count
+    size: Count
     type: str
     in_place: bool | int
     time: Annotated[float, msgspec.Meta(ge=0, lt=1e12)]
-    alg_bw: float | None
-    bus_bw: float | None
+    alg_bw: float | None = None
+    bus_bw: float | None = None
     redop: str | None = None
     wrong: str | float | None = None
-    nodes: _Small | None = None
-    ranks: _Small | None = None
-    gpus_per_rank: _Small = 1
-    gpus: _Small | None = None  # instead of the three above, in a build without MPI
+    num_cycle: Count = 0
+    nodes: Small | None = None
+    ranks: Small | None = None
+    gpus_per_rank: Small = 1
+    gpus: Small | None = None  # instead of the three above, in a build without MPI
+
+    @property
+    def test(self) -> tuple[str, int | None, int | None]:
+        """Its name, rank count and node count."""
+        ranks = self.ranks * self.gpus_per_rank if self.ranks else self.gpus
+        return self.name, ranks, self.nodes or (1 if self.gpus else None)
+
+    @property
+    def message(self) -> tuple[object, ...]:
+        return self.num_cycle, self.size, self.type, self.redop
 
 
-class _Placement(msgspec.Struct):
-    time: float | str | None = None
-    alg_bw: float | str | None = None
-    bus_bw: float | str | None = None
-    nwrong: float | None = None
-
-
-class _Result(msgspec.Struct):
-    size: _Count
-    count: _Count
-    type: str
-    redop: str | None = None
-    root: str | int | None = None
-    out_of_place: _Placement | None = None
-    in_place: _Placement | None = None
-
-
-class _Device(msgspec.Struct):
-    rank: _Small
-    hostname: str
-    pid: _Count | None = None
-    device: _Small | None = None
-    device_info: str | None = None
-
-
-class _Config(msgspec.Struct):
-    nthreads: _Small = 1
-    ngpus: _Small = 1
-    devices: list[_Device] = []  # one for each process
-
-
-class _Document(msgspec.Struct):
-    """It also holds the environment, which is never decoded."""
-
-    config: _Config
-    args: list[str] = []
-    results: list[_Result] = []
-    out_of_bounds: dict[str, object] | None = None
+_Numbered = list[tuple[int, _Record]]  # with their lines
 
 
 def has_records(head: Head) -> bool:
     return head.opening.startswith(("{", "[")) and '"busBw"' in head.opening and '"inPlace"' in head.opening
 
 
-def has_document(head: Head) -> bool:
-    return head.opening.startswith("{") and '"start_time"' in head.opening and '"minimum_bytes"' in head.text
+def has_csv(head: Head) -> bool:
+    return any(_is_csv_header(split_header(line)) for line in lines_holding(head.text, _CSV_MARKERS).values())
 
 
-def read_records(content: Content) -> tuple[list[Benchmark], list[int]]:
-    """The runs, and the unreadable lines. A run ends where the test changes or a measurement comes again."""
-    records, unreadable = _records(content)
+def _is_csv_header(names: list[str]) -> bool:
+    return {"collective", "size", "type", "inplace", "time", "busbw"} <= {name.lower() for name in names}
+
+
+def read_records(content: Content) -> tuple[list[Benchmark], list[str]]:
+    return _benchmarks(*_records(content))
+
+
+def read_csv(content: Content) -> tuple[list[Benchmark], list[str]]:
+    records: _Numbered = []
+    unreadable: list[int] = []
+    doubts = []
+    for table in find_tables(content.text, _CSV_MARKERS, _is_csv_header):
+        rows, doubt = _csv_rows(table)
+        doubts += [doubt] if doubt else []
+        for line_number, row in rows.items():
+            try:
+                records.append((line_number, msgspec.convert(row, _Record, strict=False)))
+            except msgspec.ValidationError:
+                unreadable.append(line_number)
+    benchmarks, problems = _benchmarks(records, unreadable)
+    return benchmarks, problems + doubts
+
+
+def _csv_rows(table: Delimited) -> tuple[dict[int, dict[str, Any]], str | None]:
+    """The stated fields of each line; none for a line that is cut or shifted."""
+    names = [name.lower() for name in table.names]
+    # A build with MPI writes the node count, and leaves it out of the header.
+    if "ranks" in names and "nodes" not in names and any(table.rows.column(len(names)).to_pylist()):
+        names.insert(names.index("ranks"), "nodes")
+    table = replace(table, names=names)
+    is_whole = (table.rows.widths >= len(names)).tolist()
+    table = table.without_unfinished_cell()
+    cells = {field: table.column(field.lower()) for field in _CSV_NUMBERS}
+    notation = notation_of(*cells.values(), whole=[cells["size"]])
+    columns = {field: notation.floats(cells[field]).to_pylist() for field in cells}
+    columns |= {field: pc.utf8_trim(table.column(name), ' "').to_pylist() for field, name in _CSV_TEXTS.items()}
+    rows = {
+        line_number: {field: value for field, value in zip(columns, row, strict=True) if value is not None and fits}
+        for line_number, fits, *row in zip(table.rows.line_numbers.tolist(), is_whole, *columns.values(), strict=True)
+    }
+    return rows, notation.doubt
+
+
+def _benchmarks(records: _Numbered, unreadable: list[int]) -> tuple[list[Benchmark], list[str]]:
+    """A run ends where the test changes, or where its sweep starts over."""
     benchmarks: list[Benchmark] = []
-    seen: set[object] = set()
-    for line_number, record in records:
-        ranks = record.ranks * record.gpus_per_rank if record.ranks else record.gpus
-        nodes = record.nodes or (1 if record.gpus else None)
-        key = (record.size, record.type, record.redop, record.in_place)
-        last = benchmarks[-1] if benchmarks else None
-        if (
-            not last
-            or key in seen
-            or (last.stated_test, last.rank_count, last.node_count) != (record.name, ranks, nodes)
-        ):
-            benchmarks.append(Benchmark(line_number, record.name, rank_count=ranks, node_count=nodes, is_finished=True))
-            seen.clear()
-        seen.add(key)
-        benchmarks[-1].measurements.append(_measurement(record))
+    for (name, ranks, nodes), group in groupby(records, lambda numbered: numbered[1].test):
+        of_test = list(group)
+        # Sizes are rounded down to suit the rank count, so a sweep may measure one several times in a row.
+        is_sweep = len({record.size for _, record in of_test}) > 1
+        seen: set[object] = set()
+        previous = None
+        for line_number, record in of_test:
+            key = (record.message, record.in_place)
+            if not seen or (key in seen and not (is_sweep and record.message == previous)):
+                benchmarks.append(Benchmark(line_number, name, rank_count=ranks, node_count=nodes, is_finished=True))
+                seen.clear()
+            seen.add(key)
+            previous = record.message
+            benchmarks[-1].measurements.append(_measurement(record))
     if records and unreadable and unreadable[-1] > records[-1][0]:
         benchmarks[-1].is_finished = False
-    return benchmarks, unreadable
+    return benchmarks, unreadable_rows(unreadable)
 
 
-def _records(content: Content) -> tuple[list[tuple[int, _Record]], list[int]]:
+def _records(content: Content) -> tuple[_Numbered, list[int]]:
     if content.head.opening.startswith("["):
         return [(1, record) for record in content.json(list[_Record])], []
     records, unreadable = [], []
@@ -118,29 +137,5 @@ def _records(content: Content) -> tuple[list[tuple[int, _Record]], list[int]]:
 def _measurement(record: _Record) -> Measurement:
     message = (record.size, None, record.type, reduce_op(record.redop), None)
     bandwidths = (number(record.alg_bw), number(record.bus_bw))
-    return Measurement(
-        *message, bool(record.in_place), round(record.time * _MICROSECOND), *bandwidths, whole(record.wrong)
-    )
-
-
-def read_document(content: Content) -> Benchmark:
-    document: _Document = content.json(_Document)
-    config, verdict = document.config, document.out_of_bounds
-    return Benchmark(
-        line_number=1,
-        stated_test=document.args[0] if document.args else None,
-        ranks={it.rank: Process(it.rank, it.hostname, it.pid, it.device, it.device_info) for it in config.devices},
-        rank_count=len(config.devices) * config.nthreads * config.ngpus or None,
-        measurements=[measurement for result in document.results for measurement in _placements(result)],
-        is_finished=verdict is not None,
-        is_out_of_bounds=bool(verdict and verdict.get("count")),
-    )
-
-
-def _placements(result: _Result) -> list[Measurement]:
-    message = (result.size, result.count, result.type, reduce_op(result.redop), whole(result.root))
-    return [
-        Measurement(*message, in_place, time_ns, number(timed.alg_bw), number(timed.bus_bw), whole(timed.nwrong))
-        for in_place, timed in ((False, result.out_of_place), (True, result.in_place))
-        if timed and (time_ns := whole(timed.time, _MICROSECOND)) is not None
-    ]
+    time_ns = round(record.time * NANOSECONDS_PER["us"])
+    return Measurement(*message, bool(record.in_place), time_ns, *bandwidths, whole(record.wrong))

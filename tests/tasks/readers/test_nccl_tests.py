@@ -1,4 +1,6 @@
 import json
+import re
+from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given
@@ -92,7 +94,8 @@ def test_wrong_values_fail_the_whole_run():
 
 
 @pytest.mark.parametrize(
-    ("ending", "cause"), [("", "it hung"), ("gpu-9: Test NCCL failure common.cu:7 'remote error / '\n", "remote error")]
+    ("ending", "cause"),
+    [("", "it hung"), ("gpu-9: Test NCCL failure common.cu:7 'remote error / '\n", "network failed")],
 )
 def test_a_run_that_stops_is_failed_and_keeps_its_rows(ending, cause):
     outcome = read(ALL_REDUCE.partition("   268435456")[0] + ending)
@@ -102,12 +105,93 @@ def test_a_run_that_stops_is_failed_and_keeps_its_rows(ending, cause):
         {(True,)},
     )
     assert cause in outcome.message
-    assert read(OPENING + ending).status == "empty"
+    assert "common.cu" not in outcome.message
+
+
+@pytest.mark.parametrize("ending", ["", "gpu-9: Test NCCL failure common.cu:7 'see /home/ada/secret'\n"])
+def test_a_run_that_dies_before_its_first_row_has_one_failed_row_with_its_hosts(ending):
+    outcome = read(OPENING + ending)
+    assert values(outcome, "hosts", "is_failed", "size_bytes", "time_ns") == [("gpu-9,gpu-10", True, None, None)]
+    assert outcome.status == "partial" and "secret" not in outcome.message
+    assert read(OPENING.partition("#  Rank")[0]).status == "empty"
 
 
 def test_a_later_failure_does_not_fail_a_finished_run():
     outcome = read(ALL_REDUCE + "gpu-9: Test CUDA failure common.cu:7 'out of memory'\n")
-    assert (outcome.status, set(values(outcome, "is_failed"))) == ("partial", {(False,)})
+    assert outcome.status == "partial"
+    assert values(outcome, "hosts", "is_failed") == [("gpu-9,gpu-10", False)] * 6 + [("gpu-9", True)]
+
+
+def on_host(host, slower=False):
+    log = ALL_REDUCE.replace("gpu-9", host).replace("gpu-10", host)
+    return (log.replace("201.33", "100.66") if slower else log).splitlines(True)
+
+
+@pytest.mark.parametrize(
+    "label", ["{}: ", " {}: ", "[{}] ", "[1,{}]<stdout>:", "n{}: ", "[pod/n{}/test] ", "2026-03-04T09:30:00Z {}: "]
+)
+@given(order=st.permutations([0, 1, 2] * ALL_REDUCE.count("\n")))
+def test_labelled_runs_that_printed_at_once_are_read_apart(label, order):
+    logs = [iter(on_host(f"n{task}", slower=task == 1)) for task in range(3)]
+    outcome = read("".join(label.format(task) + next(logs[task]) for task in order))
+    found = values(outcome, "hosts", "busbw_gbps", "size_bytes", "in_place")
+    largest = sorted(row[:2] for row in found if row[2:] == (268_435_456, False))
+    assert (outcome.status, len(found), largest) == ("ok", 18, [("n0", 201.33), ("n1", 100.66), ("n2", 201.33)])
+
+
+def test_another_ranks_error_fails_the_run_of_its_host():
+    first, second = (["0: " + line for line in on_host("n0")], ["2: " + line for line in on_host("n1")])
+    error = "1: n0: Test NCCL failure common.cu:7 'remote error'\n"
+    outcome = read("".join([*first[:-4], *second[:-4], error, *second[-4:]]))
+    assert set(values(outcome, "hosts", "is_failed")) == {("n0", True), ("n1", False)}
+
+
+def test_a_prefix_that_changes_with_each_line_is_no_label():
+    outcome = read("".join(f"[{n}.25] {line}" for n, line in enumerate((ALL_REDUCE * 2).splitlines(True))))
+    assert (outcome.status, measured(outcome)) == ("ok", MEASURED * 2)
+
+
+@pytest.mark.parametrize("tag", ["[0] ", "[12] ", "[1,0]<stdout>:", "0: ", " 0: "])
+@pytest.mark.parametrize("debug", ["", "gpu-10:700:700 [0] NCCL INFO 64 Bytes -> Algo 1 proto 0 time 6.50\n"])
+def test_a_tag_before_each_piece_of_a_row_changes_nothing(tag, debug):
+    between = tag + debug + tag if debug else tag
+    pieces = r"(.* -1)( +\S+ +\S+ +\S+ +0)( .*)"
+    lines = [re.sub(pieces, lambda row: between.join(row.groups()), line) for line in ALL_REDUCE.splitlines(True)]
+    outcome = read("".join(tag + line for line in lines))
+    assert (outcome.status, measured(outcome), set(values(outcome, "wrong_count"))) == ("ok", MEASURED, {(0,)})
+
+
+@pytest.mark.parametrize(
+    "report", [ALL_REDUCE.replace("   time", "cputime"), TEXTS["document.json"].replace('"time"', '"cpu_time"')]
+)
+def test_the_hosts_time_is_not_the_operations(report):
+    outcome = read(report)
+    assert (outcome.status, set(values(outcome, "time_ns", "is_failed"))) == ("ok", {(None, False)})
+    assert values(outcome, "size_bytes", "in_place", "cpu_time_ns", "busbw_gbps") == MEASURED
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        TEXTS["document.json"],
+        ALL_REDUCE.replace("0\n", "0  2026-03-04 09:30:00\n"),
+        "".join(f"2026-03-04T10:30:00+01:00 {line}" for line in ALL_REDUCE.splitlines(True)),
+    ],
+)
+def test_a_stated_time_is_the_runs(report):
+    assert read(report).captures[0].about.captured_at == datetime(2026, 3, 4, 9, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(("printed", "address"), [("0000:1B:00", "0000:1b:00.0"), ("0x1b", None)])
+def test_a_gpus_address_needs_its_domain(printed, address):
+    assert read(re.sub(r"\[\S+\]", f"[{printed}]", ALL_REDUCE)).captures[0].about.processes[0].pci_bus_id == address
+
+
+def test_the_file_of_a_killed_run_keeps_its_hosts_and_whole_results():
+    text = TEXTS["document.json"]
+    late, early = read(text[: text.index("268435456") + 40]), read(text[: text.index('"results"') + 5])
+    assert (late.status, measured(late), set(values(late, "is_failed"))) == ("partial", MEASURED[:4], {(True,)})
+    assert values(early, "hosts", "is_failed") == [("gpu-9,gpu-10", True)]
 
 
 def test_runs_that_printed_at_once_blame_no_host():
@@ -118,6 +202,10 @@ def test_runs_that_printed_at_once_blame_no_host():
 def test_split_communicators_count_their_own_ranks():
     outcome = read(ALL_REDUCE.replace("2 Group  0", "2 Group  1").replace("3 Group  0", "3 Group  1"))
     assert (set(values(outcome, "rank_count")), outcome.captures[0].about.world_size) == ({(2,)}, 4)
+    document = json.loads(TEXTS["document.json"])
+    for device in document["config"]["devices"]:
+        device["group"] = device["rank"] // 2
+    assert set(values(read(json.dumps(document)), "rank_count")) == {(2,)}
 
 
 def test_extra_columns_do_not_shift_the_in_place_half():
@@ -135,6 +223,24 @@ def test_rccl_records_are_read_as_an_array_and_split_into_runs():
     records = [json.loads(line) for line in TEXTS["rccl_lines.json"].splitlines()]
     outcome = read(json.dumps(records * 2, indent=2))
     assert (len(outcome.captures), measured(outcome)) == (2, MEASURED * 2)
+    assert len(read(json.dumps(records[:2] * 3)).captures) == 3
+
+
+def test_sizes_that_round_to_the_same_are_one_run():
+    records = [json.loads(line) for line in TEXTS["rccl_lines.json"].splitlines()]
+    sweep = [record | {"size": 0} for record in records[:2] * 3] + records
+    assert [len(capture.tables["collective_benchmarks"]) for capture in read(json.dumps(sweep * 2)).captures] == [
+        12,
+        12,
+    ]
+
+
+def test_rccl_csv_with_or_without_mpi():
+    text = TEXTS["rccl.csv"]
+    assert measured(read(text.replace("ranks, rankspernode", "nodes, ranks, rankspernode"))) == MEASURED
+    assert measured(read(text.replace(",", ";").replace(".", ","))) == MEASURED
+    alone = read(text.replace("ranks, rankspernode, gpusperrank", "gpus").replace(" 2, 4, 2, 1,", " 4,"))
+    assert (measured(alone), set(values(alone, "rank_count", "node_count"))) == (MEASURED, {(4, 1)})
 
 
 @pytest.mark.parametrize("name", [name for name in TEXTS if name != "document.json"])
@@ -142,7 +248,7 @@ def test_rccl_records_are_read_as_an_array_and_split_into_runs():
 def test_a_cut_file_gives_no_wrong_value(name, data):
     outcome = read(TEXTS[name][: data.draw(st.integers(0, len(TEXTS[name])))])
     assert outcome.status != "failed"
-    assert set(measured(outcome)) <= set(measured(read(TEXTS[name])))
+    assert set(measured(outcome)) <= {*measured(read(TEXTS[name])), (None,) * 4}
 
 
 @needs_shared
@@ -150,6 +256,8 @@ def test_real_logs():
     for case in json.loads((SHARED / "corpus/cases.json").read_text()):
         if case["file"].startswith("nccl_tests/"):
             found = values(read(SHARED / "corpus" / case["file"]), "busbw_gbps", "in_place", "collective")
-            bandwidths = [busbw for busbw, in_place, collective in found if not in_place and collective != "unknown"]
+            bandwidths = [
+                busbw for busbw, in_place, collective in found if in_place is False and collective != "unknown"
+            ]
             assert len(bandwidths) == case["expect"]["benchmark_rows"], case["file"]
             assert max(bandwidths, default=None) == case["expect"].get("peak_busbw_gbps")
