@@ -22,7 +22,7 @@ _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 # Type id: name, values in a block, bytes in a block.
 _GGML_TYPES = {
     0: ("F32", 1, 4),         1: ("F16", 1, 2),         2: ("Q4_0", 32, 18),     3: ("Q4_1", 32, 20),
-    6: ("Q5_0", 32, 22),      7: ("Q5_1", 32, 24),      8: ("Q8_0", 32, 34),     9: ("Q8_1", 32, 40),
+    6: ("Q5_0", 32, 22),      7: ("Q5_1", 32, 24),      8: ("Q8_0", 32, 34),     9: ("Q8_1", 32, 36),
     10: ("Q2_K", 256, 84),    11: ("Q3_K", 256, 110),   12: ("Q4_K", 256, 144),  13: ("Q5_K", 256, 176),
     14: ("Q6_K", 256, 210),   15: ("Q8_K", 256, 292),   16: ("IQ2_XXS", 256, 66), 17: ("IQ2_XS", 256, 74),
     18: ("IQ3_XXS", 256, 98), 19: ("IQ1_S", 256, 50),   20: ("IQ4_NL", 32, 18),  21: ("IQ3_S", 256, 110),
@@ -30,7 +30,7 @@ _GGML_TYPES = {
     26: ("I32", 1, 4),        27: ("I64", 1, 8),        28: ("F64", 1, 8),       29: ("IQ1_M", 256, 56),
     30: ("BF16", 1, 2),       31: ("Q4_0_4_4", 32, 18), 32: ("Q4_0_4_8", 32, 18), 33: ("Q4_0_8_8", 32, 18),
     34: ("TQ1_0", 256, 54),   35: ("TQ2_0", 256, 66),   39: ("MXFP4", 32, 17),   40: ("NVFP4", 64, 36),
-    41: ("Q1_0", 128, 18),
+    41: ("Q1_0", 128, 18),    42: ("Q2_0", 64, 18),
 }  # fmt: skip
 _ARCHITECTURE_KEYS = ("block_count", "context_length", "embedding_length", "expert_count", "expert_used_count")
 
@@ -196,4 +196,4 @@ def _shard(header: _Header, tensors: list[Tensor], stated_layers: int | None) ->
     return Shard()
 
 
-READER = Reader("gguf", 1, "gguf", _recognises, _read, reads_header_only=True)
+READER = Reader("gguf", 2, "gguf", _recognises, _read, reads_header_only=True)

@@ -34,7 +34,16 @@ def test_every_type_has_the_size_that_the_library_gives_it(tmp_path, order):
     (path,) = gguf_files(tmp_path, tensors, endianess=order)
     outcome = read(path)
     assert outcome.status == "ok"
-    assert sizes(outcome) == {tensor.name: tensor.n_bytes for tensor in gguf.GGUFReader(path).tensors}
+    # The library still gives Q8_1 two floats a block, where ggml has two halves.
+    expected = {tensor.name: tensor.n_bytes for tensor in gguf.GGUFReader(path).tensors}
+    assert sizes(outcome) == expected | {"blk.0.Q8_1.weight": 3 * 256 // 32 * 36}
+
+
+def test_two_bit_blocks_hold_64_values_in_18_bytes(tmp_path):
+    (path,) = gguf_files(tmp_path, {"blk.0.ffn_up.weight": ("Q4_0", (3, 256))})
+    shape = struct.pack("<QQ", 256, 3)
+    outcome = read(path.read_bytes().replace(shape + struct.pack("<I", 2), shape + struct.pack("<I", 42)))
+    assert (outcome.status, sizes(outcome)) == ("ok", {"blk.0.ffn_up.weight": 216})
 
 
 def test_routed_experts_are_told_from_the_router_and_shared_experts(tmp_path):
