@@ -6,8 +6,8 @@ import sqlite3
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime
+from contextlib import closing, contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from ..options import MIB
 from .content import BadReport, Content, Head
 from .contract import About, Capture, Process, Reader, Reading
 from .launches import home_devices, launch_facts
+from .placement import host_name, moment_at, pci_address
 
 _MAGIC = b"SQLite format 3\0"
 _SIGNATURES = (b"StringIds", b"CUPTI_ACTIVITY_KIND_")  # these tables are declared first, so within the head
@@ -111,6 +112,7 @@ def _read(content: Content) -> Reading:
         problems.append(f"the SQLite file is cut or damaged, and the kernels before that were kept: {_EXPORT_AGAIN}")
     if about.captured_at:  # so that the exports of several nodes are on about the same clock
         columns["start_ns"] += round(about.captured_at.timestamp() * 1e6) * 1000
+        about.ended_at = moment_at(int((columns["start_ns"] + columns["duration_ns"]).max()))
     launches = pa.table({"process": process, "kernel": kernel, **columns})
     if kernel.null_count:
         problems.append(f"skipped {counted(kernel.null_count, 'kernel')} whose name is not in the file")
@@ -169,37 +171,48 @@ def _about(export: _Export, pids: Integers, devices: Integers) -> tuple[About, n
 
 
 def _processes(export: _Export, pairs: list[tuple[int, int]]) -> list[Process]:
-    uuid = "uuid" if "uuid" in export.columns("TARGET_INFO_GPU") else "NULL"
-    listed = export.rows("TARGET_INFO_GPU", f"SELECT id, name, {uuid} FROM TARGET_INFO_GPU")
-    gpus = {gpu_id: (_text(name), _text(uuid)) for gpu_id, name, uuid in listed}
-    # A process numbers only the GPUs that it may see, so a UUID is given only where the export maps that number.
+    present = export.columns("TARGET_INFO_GPU")
+    wanted = ", ".join(name if name in present else "NULL" for name in ("id", "name", "uuid", "busLocation"))
+    gpus = {
+        gpu_id: (_text(name), _text(uuid) if str(uuid).strip("0-") else None, pci_address(bus))
+        for gpu_id, name, uuid, bus in export.rows("TARGET_INFO_GPU", f"SELECT {wanted} FROM TARGET_INFO_GPU")
+    }
+    # A process numbers only the GPUs that it may see, so a GPU is identified only where the export maps that number.
     gpu_ids = {
         (pid, device): gpu_id
         for table in ("TARGET_INFO_CUDA_GPU", "TARGET_INFO_CUDA_DEVICE")
         for pid, device, gpu_id in export.rows(table, f"SELECT pid, cudaId, gpuId FROM {table}")
     }
-    names = {name for name, _ in gpus.values()}
-    unmapped = next(iter(gpus.values())) if len(gpus) == 1 else (names.pop() if len(names) == 1 else None, None)
-    processes = []
-    for pid, device in pairs:
-        name, gpu_uuid = gpus.get(gpu_ids.get((pid, device)), unmapped)
-        gpu_uuid = gpu_uuid if gpu_uuid and gpu_uuid.strip("0-") else None
-        processes.append(Process(None, None, pid if pid > 0 else None, device if device >= 0 else None, name, gpu_uuid))
-    return processes
+    names = {name for name, _, _ in gpus.values()}
+    unmapped = next(iter(gpus.values())) if len(gpus) == 1 else (names.pop() if len(names) == 1 else None, None, None)
+    ranks = _mpi_ranks(export, [pid for pid, _ in pairs])
+    return [
+        Process(
+            ranks.get(pid),
+            None,
+            pid if pid > 0 else None,
+            device if device >= 0 else None,
+            *gpus.get(gpu_ids.get((pid, device)), unmapped),
+        )
+        for pid, device in pairs
+    ]
+
+
+def _mpi_ranks(export: _Export, pids: list[int]) -> dict[int, int]:
+    """By process id, from `--trace=mpi`. A process that drives several GPUs is several of our ranks, so has none."""
+    query = f"SELECT {_PID.format('globalTid')}, rank FROM MPI_RANKS WHERE rank BETWEEN 0 AND 1e9"
+    return dict(export.rows("MPI_RANKS", query)) if len(set(pids)) == len(pids) else {}
 
 
 def _node(export: _Export) -> str | None:
     query = "SELECT value FROM TARGET_INFO_SYSTEM_ENV WHERE name = 'Hostname'"
-    hosts = {_text(host) for (host,) in export.rows("TARGET_INFO_SYSTEM_ENV", query)} - {"localhost", "127.0.0.1"}
+    hosts = {host_name(host) for (host,) in export.rows("TARGET_INFO_SYSTEM_ENV", query)} - {None}
     return hosts.pop() if len(hosts) == 1 else None
 
 
 def _start(export: _Export) -> datetime | None:
     table = "TARGET_INFO_SESSION_START_TIME"
-    for (epoch_ns,) in export.rows(table, f"SELECT utcEpochNs FROM {table} WHERE utcEpochNs BETWEEN 1.5e18 AND 4.2e18"):
-        with suppress(TypeError):
-            return datetime.fromtimestamp(epoch_ns // 10**6 / 1000, UTC)
-    return None
+    return next((moment_at(epoch_ns) for (epoch_ns,) in export.rows(table, f"SELECT utcEpochNs FROM {table}")), None)
 
 
 def _steps(export: _Export, processes: list[Process]) -> dict[int, list[int]]:
@@ -227,4 +240,4 @@ def _text(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-READER = Reader("nsys_sqlite", 2, "nsys", _recognises, _read)
+READER = Reader("nsys_sqlite", 3, "nsys", _recognises, _read)

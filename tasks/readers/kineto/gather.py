@@ -1,8 +1,7 @@
 """Keeps the kernels and step marks of a trace's events, as compact columns."""
 
-import re
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,12 +11,12 @@ from ....schemas.timelines import CALL_DETAILS
 from ...intervals import Integers
 from .calls import CallArguments, call_columns, count
 from .events import Event, decoded, repaired
+from .tracks import Source, Track, track_of
 
 _KERNELS = {"kernel", "Kernel"}
 _STEP_MARKS = {"user_annotation", "cpu_op", "Operator"}  # not `gpu_user_annotation`, which repeats them
 _HOST_EVENTS = {*_STEP_MARKS, "cuda_runtime", "Runtime", "python_function"}
 _COLUMN_TYPES = {"kernel": "i4", "track": "i4", "stream": "i4", "start_ns": "i8", "duration_ns": "i8"}
-_RANK_IN_PID = re.compile(r"rank\D?(\d{1,9})\b", re.IGNORECASE)
 _LATEST_MICROSECOND = 4.2e15  # the year 2103; in nanoseconds, twice this still fits 64 bits
 _LONGEST_MICROSECONDS = 1e11  # a day
 _TABLES_TO_MERGE = 128  # A slice's few calls weigh less than the table around them.
@@ -35,14 +34,6 @@ class Placement(msgspec.Struct, gc=False):
     @property
     def describes_call(self) -> bool:
         return (self.operation, self.elements, self.group_name, self.group_ranks) != (None, None, None, None)
-
-
-class Track(NamedTuple):
-    """Whose kernels these are, as far as the events say."""
-
-    rank: int | None
-    pid: int | str | None  # of the GPU's row in the viewer: the device's index, unless traces were merged
-    device: int | None
 
 
 def _nanoseconds(microseconds: np.ndarray) -> Integers:
@@ -82,7 +73,7 @@ class Kernels:
         self._calls: list[pa.Table] = []
         self._merged_calls = 0
         self.tracks: list[Track] = []
-        self.steps: dict[int | None, list[int]] = defaultdict(list)  # lengths, by the rank that the event states
+        self.steps: dict[Source, list[int]] = defaultdict(list)  # their lengths
         self.host_pid: int | None = None
         self.launches = 0
         self.untimed = 0
@@ -93,7 +84,7 @@ class Kernels:
         marks = [event for event in events if event.cat in _STEP_MARKS and "ProfilerStep#" in (event.name or "")]
         for mark, placement in zip(marks, _arguments(marks, Placement), strict=True):
             if mark.dur and 0 < mark.dur < _LONGEST_MICROSECONDS:
-                self.steps[_track(mark.pid, placement.rank, None).rank].append(round(mark.dur * 1000))
+                self.steps[track_of(mark.pid, placement.rank, None).source].append(round(mark.dur * 1000))
         if kernels := [event for event in events if event.cat in _KERNELS and event.ph in ("X", None)]:
             self._add_kernels(kernels)
 
@@ -140,7 +131,7 @@ class Kernels:
         try:
             return self._track_indices[key]
         except KeyError:
-            self.tracks.append(_track(*key))
+            self.tracks.append(track_of(*key))
             return self._track_indices.setdefault(key, len(self.tracks) - 1)
         except TypeError:  # a list or an object, where a number belongs
             return self._track_index(Event(), Placement())
@@ -150,9 +141,3 @@ class Kernels:
         if type(stream) is int and 0 <= stream < 1 << 30:
             return stream
         return self._streams.setdefault(str(stream), (1 << 30) + len(self._streams))
-
-
-def _track(pid: Any, rank: Any, device: Any) -> Track:
-    if rank is None and isinstance(pid, str) and (named := _RANK_IN_PID.search(pid)):
-        rank = named[1]
-    return Track(count(rank), pid if count(pid) is None and isinstance(pid, str) else count(pid), count(device))

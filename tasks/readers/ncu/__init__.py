@@ -8,6 +8,16 @@ from .csv_pages import csv_pages, has_csv_page
 from .text_page import has_text_page, text_pages
 
 _LOG_MARKERS = ("==PROF== ", "==ERROR== ", "==WARNING== No kernels were profiled")
+_ERRORS = {
+    "ERR_NVGPUCTRPERM": "the user may not read the GPU's performance counters",
+    "LaunchFailed": "a kernel failed to launch under the profiler",
+    "returned an error code": "the profiled program failed",
+    "resource was unavailable": "another tool, such as DCGM, holds the GPU's counters",
+    "not supported": "the GPU, the driver or an option is not supported",
+    "Failed to find metric": "a metric that was asked for does not exist on this GPU",
+    "memory": "it ran out of memory",
+    "timeout": "it timed out",
+}
 _EXPORT = "`ncu --import FILE --csv --page raw`"
 
 
@@ -31,9 +41,7 @@ def _read(content: Content) -> Reading:
     if len(captures) > 1:
         for number, capture in enumerate(captures, 1):
             capture.about.name = f"capture {number}"
-    problems = [
-        f"ncu reported: {line.removeprefix('==ERROR== ')[:300]}" for line in _log_lines(text, ("==ERROR== ",))[:1]
-    ]
+    problems = _errors(text)
     problems += unreadable_rows([line for page in pages for line in page.unreadable_lines])
     problems += [
         f"line {page.unfinished_line} has no line end, so its last value may be cut and was left out"
@@ -46,6 +54,14 @@ def _read(content: Content) -> Reading:
     return Reading(captures, problems, list(dict.fromkeys(note for part in parts for note in part.notes)))
 
 
+def _errors(text: str) -> list[str]:
+    """In our own words: ncu's lines can quote paths and the program's arguments."""
+    if not (lines := _log_lines(text, ("==ERROR== ",))):
+        return []
+    causes = (cause for line in lines for sign, cause in _ERRORS.items() if sign in line)
+    return [f"ncu reported an error: {next(causes, 'the file has it, on the line that starts with ==ERROR==')}"]
+
+
 def _why_empty(text: str) -> str:
     if "==PROF== Report:" in text:
         return f"ncu wrote its results to a report file: export that with {_EXPORT}"
@@ -56,4 +72,4 @@ def _why_empty(text: str) -> str:
     )
 
 
-READER = Reader("ncu", 1, "ncu", _recognises, _read, report_names="raw|details")
+READER = Reader("ncu", 2, "ncu", _recognises, _read, report_names="raw|details")

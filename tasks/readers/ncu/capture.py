@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,10 @@ from ....schemas.ncu import KERNEL_FINDINGS, KERNEL_LAUNCHES, KERNEL_METRICS, NA
 from ...display import counted
 from ..contract import About, Capture, Process, Reading
 from ..delimited import unreadable_rows
+from ..placement import host_name, pci_address
 from .measures import Headlines, measure
 from .page import WHOLE_NUMBER, Page
 
-_NO_HOSTS = ("", "127.0.0.1", "localhost", "::1")
 _GUI_PROCESS = re.compile(r"\[(\d{1,10})\] (.*)")
 _WHOLE = re.compile(WHOLE_NUMBER)
 
@@ -41,7 +42,8 @@ def read_page(page: Page) -> Reading:
         KERNEL_FINDINGS.name: KERNEL_FINDINGS.read.conform(_of_launches(findings.drop_columns("speedup"), rows)),
         KERNEL_TIMES.name: _kernel_times(rows, headlines, is_summary=any(launches["invocations"])),
     }
-    about = About(processes=list(positions), captured_at=_start(launches["time"][0]), is_replayed=True)
+    start, end = _moment(launches["time"][0]), _moment(launches["time"][-1])
+    about = About(processes=list(positions), captured_at=start, ended_at=end, is_replayed=True)
     problems = unreadable_rows(measures.unreadable_lines, "a value is no number in the table's locale")
     problems += filter(None, [measures.notation.doubt, _missing_durations(rows, headlines)])
     notes = [f"{page.layout}; decimal {'point' if measures.notation.decimal == '.' else 'comma'}; units as printed"]
@@ -90,17 +92,33 @@ def _innermost_range(cell: str | None) -> str | None:
 
 def _processes(launches: dict[str, list[str | None]], metrics: pa.Table) -> tuple[list[Process], list[str | None]]:
     """Each launch's process, and its program's name."""
-    named = metrics.filter(pc.equal(metrics["metric"], "device__attribute_display_name"))
-    gpu_names = dict(zip(named["launch"].to_pylist(), named["text_value"].to_pylist(), strict=True))
+    gpu_names = _attribute(metrics, "display_name", "text_value")
+    address = [_attribute(metrics, f"pci_{part}_id", "value") for part in ("domain", "bus", "device")]
     processes, names = [], []
     fields = zip(*(launches[field] for field in ("pid", "process_name", "host", "device", "gpu_name")), strict=True)
     for launch, (pid, name, host, device, gpu_name) in enumerate(fields):
         if not pid and (labelled := _GUI_PROCESS.fullmatch(name or "")):
             pid, name = labelled.groups()
-        node = None if host in _NO_HOSTS else host
-        processes.append(Process(None, node, _whole(pid), _whole(device), gpu_name or gpu_names.get(launch)))
+        gpu_name, pci_bus_id = gpu_name or gpu_names.get(launch), _pci_bus_id(*(part.get(launch) for part in address))
+        processes.append(Process(None, host_name(host), _whole(pid), _whole(device), gpu_name, None, pci_bus_id))
         names.append(name)
-    return processes, names
+    # A launch that failed, or was cut short, lacks its GPU's attributes and is still the same process.
+    fullest: dict[object, Process] = {}
+    for process in sorted(dict.fromkeys(processes), key=lambda each: (not each.pci_bus_id, not each.gpu_name)):
+        fullest.setdefault((process.node, process.pid, process.device), process)
+    return [each if each.pci_bus_id else fullest[each.node, each.pid, each.device] for each in processes], names
+
+
+def _attribute(metrics: pa.Table, name: str, column: str) -> dict[int, Any]:
+    """One of the GPU's attributes, by launch. Only the raw page has them."""
+    rows = metrics.filter(pc.equal(metrics["metric"], f"device__attribute_{name}"))
+    return dict(zip(rows["launch"].to_pylist(), rows[column].to_pylist(), strict=True))
+
+
+def _pci_bus_id(domain: float | None, bus: float | None, device: float | None) -> str | None:
+    if domain is None or bus is None or device is None:
+        return None
+    return pci_address(f"{int(domain):04x}:{int(bus):02x}:{int(device):02x}")
 
 
 def _typed(column: str, values: NDArray[np.float64]) -> pa.Array:
@@ -148,7 +166,7 @@ def _missing_durations(launches: pa.Table, headlines: Headlines) -> str | None:
     return None
 
 
-def _start(printed: str | None) -> datetime | None:
+def _moment(printed: str | None) -> datetime | None:
     with suppress(ValueError):  # The month is in the user's language.
         return datetime.strptime(printed or "", "%Y-%b-%d %H:%M:%S").replace(tzinfo=UTC)
     return None

@@ -76,6 +76,33 @@ def test_a_merge_that_only_changed_pids(pids, expected):
     assert [(process.rank, process.pid) for process in outcome.captures[0].about.processes] == expected
 
 
+@pytest.mark.parametrize(
+    ("labels", "ranks"),
+    [
+        (["TP00", "TP01", "TP02"], [0, 1, 2]),
+        (["TP08", "TP09"], [8, 9]),
+        (["TP00-DP00-EP00", "TP01-DP01-EP01"], [0, 1]),
+        (["TP00-PP00", "TP01-PP00", "TP00-PP01", "TP01-PP01"], [0, 1, 2, 3]),
+        (["TP00-DP00", "TP00-DP01"], [0, 1]),
+        (["left", "right"], [None, None]),
+    ],
+)
+def test_a_merge_that_labelled_pids_keeps_only_the_first_ranks_header(labels, ranks):
+    events = [kernel(pid=f"[{label}] 0", device=0, dur=10 + n) for n, label in enumerate(labels)]
+    marks = [host("ProfilerStep#1", dur=50 + n) | {"pid": f"[{label}] 55"} for n, label in enumerate(labels)]
+    outcome = read(trace(*events, *marks, distributedInfo={"rank": 0}, host_name="gpu-9"))
+    about = outcome.captures[0].about
+    assert ([process.rank for process in about.processes], about.node) == (ranks, None)
+    spans = [(span["duration_ns"], span["step_ns"]) for span in rows(outcome, "timeline_spans")]
+    assert spans == [(10_000 + 1000 * n, 50_000 + 1000 * n) for n in range(len(labels))]
+
+
+def test_a_trace_lasts_from_its_first_kernel_to_the_end_of_its_last():
+    events = kernel(ts=2e6), kernel(ts=3e6, dur=5e5)
+    about = read(trace(*events, baseTimeNanoseconds=1_790_000_000 * 10**9)).captures[0].about
+    assert (about.captured_at.timestamp(), about.ended_at.timestamp()) == (1_790_000_002, 1_790_000_003.5)
+
+
 @pytest.mark.parametrize(("on_second_device", "devices"), [(1, [3]), (60, [0, 3])])
 def test_stray_kernels_on_another_device_make_no_process(on_second_device, devices):
     outcome = read(trace(*[kernel(device=3, pid=3)] * 100, *[kernel(device=0)] * on_second_device))

@@ -87,7 +87,7 @@ def test_a_failed_launch_counts_and_has_no_time(failed):
     assert column(outcome, "duration_ns") == [1_250_500, None, 1_249_500]
     assert column(outcome, "basis", "kernel_times") == ["exact", "estimated", "exact"]
     assert outcome.status == "partial"
-    assert "LaunchFailed" in outcome.message and "no duration for 1 of 3" in outcome.message
+    assert "failed to launch" in outcome.message and "no duration for 1 of 3" in outcome.message
 
 
 def test_a_duration_without_a_unit_is_not_guessed():
@@ -175,3 +175,16 @@ def test_real_reports():
             assert {name: sum(row[name] or 0 for row in times) for name in case["expect"]} == case["expect"], case[
                 "file"
             ]
+
+
+def test_an_error_line_is_not_quoted():
+    outcome = read("==ERROR== Cannot open /home/ada/run?token=hunter2\n" + TEXTS["details.csv"])
+    assert (outcome.status, "ncu reported an error" in outcome.message, "ada" in outcome.message) == (
+        "partial", True, False
+    )  # fmt: skip
+
+
+def test_the_raw_page_gives_the_gpus_address():
+    parts = ",".join(f"device__attribute_pci_{part}_id" for part in ("domain", "bus", "device"))
+    outcome = read(f"ID,Process ID,Kernel Name,{parts}\n0,7,gemm,1,203,0\n1,7,gemm,nan,nan,nan\n")
+    assert [process.pci_bus_id for process in outcome.captures[0].about.processes] == ["0001:cb:00.0"]

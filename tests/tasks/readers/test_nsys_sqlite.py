@@ -37,6 +37,17 @@ def test_processes_with_their_gpus(saved):
     assert [call["collective"] for call in rows(outcome, "timeline_calls")] == ["all_reduce"] * 12
 
 
+def test_addresses_and_mpi_ranks_are_read_where_the_export_has_them():
+    script = """
+        ALTER TABLE TARGET_INFO_GPU ADD busLocation;
+        UPDATE TARGET_INFO_GPU SET busLocation = '00000000:4' || id || ':00.0';
+        CREATE TABLE MPI_RANKS AS SELECT pid << 24 | pid AS globalTid, 4009 - pid AS rank FROM TARGET_INFO_CUDA_DEVICE;
+    """
+    about = read(edited(script)).captures[0].about
+    assert [(each.rank, each.pci_bus_id) for each in about.processes] == [(9, "0000:40:00.0"), (8, "0000:41:00.0")]
+    assert about.ended_at > about.captured_at
+
+
 def test_a_step_lasts_until_the_next_although_its_range_covers_only_the_launches():
     spans = rows(read(edited('UPDATE NVTX_EVENTS SET "end" = start + 1000')), "timeline_spans")
     step_ns = job_us(Job(tp=2, steps=3, layers=1, slow_kernels={1: 1.5})) * 1000 / 3
