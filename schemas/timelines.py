@@ -32,18 +32,24 @@ CALL_DETAILS = Facts(
 )
 STEP_MARKS = Facts("step_marks", "One row per step that a process marks.", (DURATION_NS.meaning("Its length."),))
 
+_TIMING = (
+    Column("stream", "int64", "The stream that ran the kernel."),
+    START_NS,
+    DURATION_NS,
+    Column("compute_before_ns", "int64", "Time with a compute kernel running, from the capture's start to here."),
+    Column("overlap_ns", "int64", "The part of the call with a compute kernel running."),
+    Column("stall_ns", "int64", "The end of the call, after the last compute kernel that ran beside it."),
+)
+
 TIMELINE_CALLS = Facts(
     "timeline_calls",
     "One row per launch of a communication kernel, with what the analysis needs of the compute around it.",
-    (
-        *_CALL,
-        Column("stream", "int64", "The stream that ran the kernel."),
-        START_NS,
-        DURATION_NS,
-        Column("compute_before_ns", "int64", "Time with a compute kernel running, from the capture's start to here."),
-        Column("overlap_ns", "int64", "The part of the call with a compute kernel running."),
-        Column("stall_ns", "int64", "The end of the call, after the last compute kernel that ran beside it."),
-    ),
+    (*_CALL, *_TIMING),
+)
+TIMELINE_UNKNOWNS = Facts(
+    "timeline_unknowns",
+    "One row per launch of a kernel that no rule knows. Other ranks' launches may show it to be a collective.",
+    (Column("kernel", "name", "Kernel name, as the report prints it."), *_TIMING),
 )
 TIMELINE_SPANS = Facts(
     "timeline_spans",
@@ -57,6 +63,7 @@ TIMELINE_SPANS = Facts(
         Column("idle_ns", "int64", "Time with no kernel running."),
         Column("step_count", "int64", "Steps that the capture marks."),
         Column("step_ns", "int64", "Their median length."),
+        Column("cycle_count", "int64", "Where no step is marked: how often the rarest recurring kernel ran."),
     ),
 )
 
@@ -97,5 +104,5 @@ CALL_VARIANCE_COLUMNS: tuple[Column, ...] = (
 )
 
 STATED = (TIMED_LAUNCHES, CALL_DETAILS, STEP_MARKS)
-FACTS = (TIMELINE_CALLS, TIMELINE_SPANS)
+FACTS = (TIMELINE_CALLS, TIMELINE_UNKNOWNS, TIMELINE_SPANS)
 TABLES = (COLLECTIVE_CALLS,)

@@ -33,30 +33,40 @@ _INDUCTOR = re.compile(r"_triton_(?:(poi|red|per|tem|for|spl|mix|unk)_|fused_|\d
 _NCCL = re.compile(r"_(?:nccl|rccl|msccl)_?(?:sym_?k?_?)?(?:dev_?)?(?:(?:kernel|func|function)_)?")
 _NAMED_COLLECTIVE = re.compile(
     r"(?P<all_reduce>(?<!sm)all_?reduce|cross_device_r)|(?P<all_gather>(?<!sm)all_?gather)"
-    r"|(?P<reduce_scatter>reduce_?scatter)|(?P<all_to_all>all_?(to|2)_?all|_moe_a2_?a_)|(?P<send_recv>send_?recv)"
+    r"|(?P<reduce_scatter>reduce_?scatter)|(?P<all_to_all>all_?(to|2)_?all|_a2_?av?_)|(?P<send_recv>send_?recv)"
 )
 # Work around a collective, within one block, or fused into a matrix product. It waits for no other rank.
 _LOCAL_WORK = re.compile(
-    r"_(warp|wave|block|cta|thread|local)_(all|reduce)|gemm|matmul|_mm_"
-    r"|_(copy|memcpy|(un)?pack|(un)?permute|transpose|reorder|init|initialize|prepare|sanitize|layout|clean|clear"
-    r"|pre|post|preprocess|postprocess|before|after|for|without|no|fake|mock|cumsum|indices|triton)_"
+    r"_(warp|wave|block|cta|thread|local)_(all|reduce)|gemm|matmul|_mm_|^_(compute|get|build)_"
+    r"|(?<!_zero)_(copy|memcpy|memset|(un)?pack|(un)?permute|transpose|reorder|init|initiali[sz]e|prepare"
+    r"|sanitize|layout|clean|clear|preprocess|postprocess|prologue|epilogue|fake|mock|dummy|cumsum|indices|triton)_"
+    r"|_(pre|post|before|after|for|without|no)_(all|reduce|a2|send|dispatch|combine|barrier)"
+    r"|(reduce|gather|scatter|all|a2_?a|dispatch|combine)_(pre|post)_"
 )
+# Scopes of libraries that exchange tokens between experts, and the words that may come before their verbs.
+_EXPERT_LIBRARY = r"_(ep|hybridep|deepep|pplx|mori|uccl|internode|intranode)_(\w+_)?"
+_EXPERT_VARIANT = r"((cached|notify|hybrid|ep|moe|low_latency|ll|ht)_)*"
+# These see the scope, `::` and the function. The first that matches wins.
 _LIBRARY_KERNELS = tuple(
     (re.compile(pattern), collective)
     for pattern, collective in (
-        (
-            r"_(deep_ep|hybrid_ep|pplx)_(\w*_)?(dispatch|combine|notify)|^_(notify_dispatch|cached_notify)_",
-            "all_to_all",
-        ),
-        (r"_ep_(dispatch|combine)_(inter|intra)_node", "all_to_all"),  # MoRI
-        (r"_userbuffers_\w*_rs_", "reduce_scatter"),  # Transformer Engine and TensorRT-LLM
-        (r"_userbuffers_\w*_ag_", "all_gather"),
-        (r"_userbuffers_\w*sum_", "all_reduce"),
-        (r"_kuserbuffers_(push|pull)", "send_recv"),
-        (r"_multimem_broadcast", "broadcast"),
-        (r"_mscclpp_|_(deep_ep|symmetric_memory|nvshmemi?)_(\w*_)?barrier|_barrier_on_stream", "unknown"),
+        (r"::.*_barrier_|::_(\w+_)?sync_(all_)?on_stream_", "unknown"),
+        (rf"{_EXPERT_LIBRARY}::_{_EXPERT_VARIANT}(dispatch|combine|notify)_", "all_to_all"),
+        (r"::_(notify_(dispatch|combine)|cached_notify|exchange_split_and_offset)_", "all_to_all"),
+        (r"::.*_(dispatch|combine)_((inter|intra)_?node|low_latency)_", "all_to_all"),  # MoRI
+        (rf"{_EXPERT_LIBRARY}::.*_sync_", "unknown"),
+        (rf"{_EXPERT_LIBRARY}::.*_(send|recv)_", "send_recv"),
+        (r"_userbuffers_\w*_rs_|_aiter_::_rs_", "reduce_scatter"),
+        (r"_userbuffers_\w*_ag_|_aiter_::_ag_|_fcollect_", "all_gather"),
+        (r"_userbuffers_\w*sum_|_aiter_::_ar_|_rdxn_", "all_reduce"),
+        (r"_(multimem|shot|nvshmem[ix]?)_\w*(broadcast|bcast)_|_(broadcast|bcast)_on_stream_", "broadcast"),
+        (r"_kuserbuffers_(push|pull)|::.*_(wait_until|wait_signal|signal_wait|put_signal|proxy_rma)_", "send_recv"),
+        # Named after the algorithm alone.
+        (r"::.*_((one|two|1|2)_?shot|lamport)_|_ipc_::.*_(push|pull|ring|rsag)_", "all_reduce"),
+        (r"_mscclpp_|::.*_(multimem|nvshmem[ix]?|on_stream|cross_(gpu|rank))_", "unknown"),
     )
 )
+_PPLX = re.compile(r"(?<![a-zA-Z_])(dispatch|combine)Kernel(?![a-z_])")  # Only its spelling tells it from others.
 _CUT_IN_LIBRARY = re.compile(r"_deep_ep_int(ra|er)")
 
 _RULES = tuple(
@@ -95,6 +105,9 @@ _RULES = tuple(
 # These say what they do only in their scope or their template arguments.
 _WRAPPER = re.compile(r"_(device_|kernel_)?(kernel|kentry)_?\d*_(cutlass_\w*)?")
 _LIBRARY_ALGORITHM = re.compile(r"_(cub|thrust|rocprim)_")
+_KNOWN_TO_COMPUTE = re.compile(
+    r"at::native|2at6native|cub::|thrust::|rocprim::|cudnn|cublas|[mM][iI][oO]pen|^triton_|^__amd_roc|[sS]oft_?[mM]ax"
+)
 
 
 class _Name(NamedTuple):
@@ -146,10 +159,12 @@ def _nccl_collective(operation: str, is_cut: bool) -> str | None:
         return str(named.lastgroup)
     if operation.startswith(("broadcast", "reduce")):
         return operation.partition("_")[0]
-    return None if _LOCAL_WORK.search(f"_{operation}") else "unknown"
+    if _LOCAL_WORK.search(f"_{operation}"):
+        return None
+    return "all_to_all" if re.match(r"ep_\w*(dispatch|combine)_", operation) else "unknown"
 
 
-def _collective(name: _Name) -> str | None:
+def _collective(kernel: str, name: _Name) -> str | None:
     if nccl := _NCCL.match(name.function):
         return _nccl_collective(name.function[nccl.end() :], name.is_cut)
     if _LOCAL_WORK.search(name.function):
@@ -159,7 +174,10 @@ def _collective(name: _Name) -> str | None:
         return named.lastgroup
     if name.is_cut and _CUT_IN_LIBRARY.search(qualified):
         return "all_to_all"
-    return next((collective for pattern, collective in _LIBRARY_KERNELS if pattern.search(qualified)), None)
+    if name.function in ("_dispatch_kernel_", "_combine_kernel_") and _PPLX.search(kernel):
+        return "all_to_all" if name.scope in ("__", "_global_n_1_", "_pplx_") else None
+    scoped = f"{name.scope}::{name.function}"
+    return next((collective for pattern, collective in _LIBRARY_KERNELS if pattern.search(scoped)), None)
 
 
 def _category(words: str) -> str | None:
@@ -180,7 +198,7 @@ def _classify_by_name(kernel: str) -> tuple[str, str | None]:
     name = _parse(kernel)
     if inductor := _INDUCTOR.match(name.function):
         return _inductor_category(inductor[1], name.function), None
-    if collective := _collective(name):
+    if collective := _collective(kernel, name):
         return "communication", collective
     if _LIBRARY_ALGORITHM.search(name.scope):
         return "other", None
@@ -188,6 +206,12 @@ def _classify_by_name(kernel: str) -> tuple[str, str | None]:
     if not category and (name.is_cut or _WRAPPER.fullmatch(name.function)):
         category = _category(_words(kernel))
     return category or "other", None
+
+
+@lru_cache(maxsize=65536)
+def may_wait(kernel: str) -> bool:
+    """Whether a kernel that no rule calls communication could be an in-house collective."""
+    return not _KNOWN_TO_COMPUTE.search(kernel) and _classify_by_name(kernel)[0] not in ("gemm", "attention")
 
 
 class Classifier:

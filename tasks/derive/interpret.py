@@ -10,9 +10,10 @@ from ..readers.contract import Capture
 from .classify import Classifier, classifier_for
 from .timelines import timeline_facts
 
-VERSION = 1  # Raise it when the kernel rules or the timelines' reduction change.
+VERSION = 2  # Raise it when the kernel rules or the timelines' reduction change.
 # NCCL runs an all-to-all as sends and receives, so these names do not tell the collective.
 _VAGUE_COLLECTIVES = ("send_recv", "unknown")
+_ALL_NAMED_SEND_RECV = "2.13."  # This NCCL runs most collectives in its SendRecv kernel.
 
 
 def interpreted(capture: Capture, patterns: tuple[KernelPattern, ...] = ()) -> Capture:
@@ -23,7 +24,19 @@ def interpreted(capture: Capture, patterns: tuple[KernelPattern, ...] = ()) -> C
         tables = {name: rows for name, rows in tables.items() if name not in stated} | timeline_facts(
             tables, classifier
         )
-    return Capture(capture.about, {name: _classified(name, rows, classifier) for name, rows in tables.items() if rows})
+    tables = {name: _classified(name, rows, classifier) for name, rows in tables.items() if rows}
+    if str(capture.about.attributes.get("nccl_version")).startswith(_ALL_NAMED_SEND_RECV):
+        tables = {name: _without_named_sends(rows) for name, rows in tables.items()}
+    return Capture(capture.about, tables)
+
+
+def _without_named_sends(rows: pa.Table) -> pa.Table:
+    """A send whose group is not recorded is known only by its kernel's name."""
+    if not {"collective", "group_name"} <= set(rows.column_names):
+        return rows
+    is_named = pc.and_(pc.fill_null(pc.equal(rows["collective"], "send_recv"), False), pc.is_null(rows["group_name"]))
+    collective = pc.if_else(is_named, "unknown", rows["collective"])
+    return rows.set_column(rows.schema.get_field_index("collective"), "collective", collective)
 
 
 def _classified(table: str, rows: pa.Table, classifier: Classifier) -> pa.Table:

@@ -8,6 +8,7 @@ import msgspec
 import xxhash
 
 _OPERATIONS = {
+    "barrier": "unknown",  # NCCL runs it as an all-reduce, whose time is all waiting
     "allreduce": "all_reduce",
     "allgather": "all_gather",
     "reducescatter": "reduce_scatter",

@@ -1,0 +1,41 @@
+"""What the order of a capture's launches tells: which kernels started early, and how many steps there were."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..intervals import Integers
+
+_SLICE = 1 << 20  # launches looked at together, so that the largest traces need little more memory
+_TRIED_KERNELS = 64
+
+
+def early_starts(
+    process: np.ndarray, stream: np.ndarray, start: Integers, duration: Integers
+) -> tuple[Integers, Integers]:
+    """The launches that start inside an earlier one of their stream and outlast it, and for how long they overlap.
+
+    With programmatic dependent launch, such a kernel only waits until the earlier one ends.
+    """
+    rows, early_ns = [], []
+    for first in range(0, len(start), _SLICE):
+        some = slice(first, first + _SLICE)
+        order = first + np.lexsort((duration[some], start[some], stream[some], process[some]))
+        changes = (np.diff(stream[order]) != 0) | (np.diff(process[order]) != 0)
+        for own in np.split(order, np.flatnonzero(changes) + 1):
+            end = start[own] + duration[own]
+            free = np.maximum.accumulate(end)[:-1]
+            is_early = (start[own[1:]] < free) & (free <= end[1:])
+            rows.append(own[1:][is_early])
+            early_ns.append(free[is_early] - start[rows[-1]])
+    return np.concatenate(rows), np.concatenate(early_ns)
+
+
+def cycle_count(kernel: np.ndarray, start: Integers, span_ns: int) -> int:
+    """The launches of the rarest kernel that recurs all through the capture, as the optimiser's does; else 1."""
+    counted = sorted((each["counts"], each["values"]) for each in pc.value_counts(pa.array(kernel)).to_pylist())
+    for count, index in [each for each in counted if each[0] > 1][:_TRIED_KERNELS]:
+        gaps = np.diff(np.sort(start[kernel == index]))
+        if 0.6 * span_ns <= count * np.median(gaps) <= 1.4 * span_ns:
+            return int(count)
+    return 1
