@@ -3,12 +3,10 @@
 import re
 import shutil
 import sqlite3
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ import pyarrow as pa
 from ..display import counted
 from ..intervals import Integers
 from ..options import MIB
+from ..temporary import temporary_folder
 from .content import BadReport, Content, Head
 from .contract import About, Capture, Process, Reader, Reading
 from .launches import home_devices, launch_facts
@@ -74,8 +73,8 @@ def _recognises(head: Head) -> bool:
 
 @contextmanager
 def _opened(content: Content) -> Iterator[_Export]:
-    with tempfile.TemporaryDirectory(prefix="fleetprof-") as folder:
-        path = Path(folder, "export.sqlite")
+    with temporary_folder() as folder:
+        path = folder / "export.sqlite"
         page_bytes = max(int.from_bytes(content.head.data[16:18]), 1)
         page_bytes = 65536 if page_bytes == 1 else page_bytes
         with content.open() as stream, path.open("wb") as copy:
