@@ -34,7 +34,10 @@ class Listed(NamedTuple):
 
 
 class Backend(Protocol):
-    """One server. Every failure is a `StorageError` that names the path."""
+    """One server. Every failure is a `StorageError` that names the path.
+
+    It is `Unanswered` if the server is dead or frozen, as against a fault of that one file.
+    """
 
     def resolve(self, path: str) -> str:
         """The path without links to folders, as `walk` names what is below it."""
@@ -47,6 +50,12 @@ class Backend(Protocol):
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes: ...
 
     def close(self) -> None: ...
+
+
+def leads_back(folder: str, path: str, root: str) -> bool:
+    """Whether `path`, which resolves to `folder`, is a link to a folder above itself or above the walk's root."""
+    above = folder.rstrip("/") + "/"
+    return path != root and (path.startswith(above) or root.startswith(above))
 
 
 def with_retries(call: Callable[[], Result], attempts: int, is_transient: Callable[[BaseException], bool]) -> Result:

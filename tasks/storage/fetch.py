@@ -24,9 +24,9 @@ class Fetched:
         self.file = file
         self.pool = pool
         self._is_on_disk = isinstance(backend, LocalBackend) and file.size > FIRST_BYTES
-        self.first = (
-            b"" if self._is_on_disk or not file.size else backend.read(file.path, 0, min(file.size, FIRST_BYTES))
-        )
+        # A large file on a disk is opened directly, with no timeout, so one byte first shows that its mount answers.
+        length = min(file.size, 1 if self._is_on_disk else FIRST_BYTES)
+        self.first = backend.read(file.path, 0, length) if length else b""
 
     def open(self) -> IO[bytes]:
         if self._is_on_disk:

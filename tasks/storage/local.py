@@ -3,16 +3,17 @@
 import errno
 import os
 import stat
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import Forbidden, NotFound, StorageError
-from .backend import Access, Listed, with_retries
+from ..errors import Forbidden, NotFound, StorageError, Unanswered
+from .backend import Access, Listed, Result, leads_back, with_retries
 from .location import without_links
+from .timeouts import in_time, transfer_seconds
 
 _TRANSIENT = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT}
+_DEAD_MOUNT = {errno.ETIMEDOUT, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENOTCONN}
 
 
 @contextmanager
@@ -24,7 +25,10 @@ def naming(path: object) -> Iterator[None]:
     except PermissionError as error:
         raise Forbidden(f"{path}: permission denied") from error
     except OSError as error:
-        raise StorageError(f"{path}: {error.strerror or error}") from error
+        if error.errno == errno.ELOOP:
+            raise NotFound(f"{path}: its symbolic links go round in a loop") from error
+        kind = Unanswered if error.errno in _DEAD_MOUNT else StorageError
+        raise kind(f"{path}: {error.strerror or error}") from error
 
 
 class LocalBackend:
@@ -32,27 +36,21 @@ class LocalBackend:
         self._access = access
 
     def resolve(self, path: str) -> str:
-        resolved: list[str] = []
-        self._while_progressing(path, lambda: resolved.append(without_links(path)), lambda: 0)
-        return resolved[0]
+        return self._answered(path, lambda: without_links(path))
 
     def walk(self, path: str) -> Iterator[Listed | StorageError]:
         found: list[Listed | StorageError] = []
         visited: set[str] = set()
-        self._while_progressing(
-            path, lambda: self._walk(path or "/", found, visited), lambda: len(found) + len(visited)
-        )
+        self._answered(path, lambda: self._walk(path or "/", found, visited), lambda: len(found) + len(visited))
         return iter(found)
 
-    def _while_progressing(self, path: str, work: Callable[[], None], progress: Callable[[], int]) -> None:
-        """A hung mount blocks inside the kernel, so the work runs in a thread that can be abandoned."""
-        thread, done = threading.Thread(target=work, daemon=True), progress()
-        thread.start()
-        thread.join(self._access.timeout_seconds)
-        while thread.is_alive():
-            if done == (done := progress()):
-                raise StorageError(f"{path}: the mount did not answer for {self._access.timeout_seconds:g} s")
-            thread.join(self._access.timeout_seconds)
+    def _answered(
+        self, path: str, work: Callable[[], Result], progress: Callable[[], int] = lambda: 0, extra: float = 0
+    ) -> Result:
+        try:
+            return in_time(work, self._access.timeout_seconds + extra, progress)
+        except TimeoutError:
+            raise Unanswered(f"{path}: the mount did not answer for {self._access.timeout_seconds:g} s") from None
 
     def _walk(self, root: str, found: list[Listed | StorageError], visited: set[str]) -> None:
         pending = [root]
@@ -63,16 +61,21 @@ class LocalBackend:
                     status = os.stat(path)  # noqa: PTH116 - pathlib would double the time of a large listing
                     if stat.S_ISREG(status.st_mode):
                         found.append(_listed(path, status))
-                    elif stat.S_ISDIR(status.st_mode) and (folder := os.path.realpath(path)) not in visited:
-                        visited.add(folder)
-                        pending.extend(entry.path for entry in os.scandir(folder))
+                    elif stat.S_ISDIR(status.st_mode):
+                        folder = os.path.realpath(path)
+                        if folder not in visited and not leads_back(folder, path, root):
+                            visited.add(folder)
+                            pending.extend(entry.path for entry in os.scandir(folder))
             except StorageError as error:
-                if path == root or not isinstance(error, NotFound):  # A dangling link is no fault of the source.
+                if path == root or not isinstance(error, NotFound):  # A link to nowhere is no fault of the source.
                     found.append(error)
 
     def stat(self, path: str) -> Listed:
-        with naming(path):
-            return _listed(path, Path(path).stat())
+        def look() -> Listed:
+            with naming(path):
+                return _listed(path, Path(path).stat())
+
+        return self._answered(path, look)
 
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
         def once() -> bytes:
@@ -80,8 +83,12 @@ class LocalBackend:
                 file.seek(start)
                 return file.read(length)
 
-        with naming(path):
-            return with_retries(once, self._access.attempts, lambda error: getattr(error, "errno", 0) in _TRANSIENT)
+        def get() -> bytes:
+            with naming(path):
+                return with_retries(once, self._access.attempts, lambda error: getattr(error, "errno", 0) in _TRANSIENT)
+
+        # Without a length, nothing tells how long the read may take.
+        return get() if length is None else self._answered(path, get, extra=transfer_seconds(length))
 
     def close(self) -> None:
         """Nothing is held open."""

@@ -10,12 +10,12 @@ from typing import Any
 import asyncssh
 from fsspec.asyn import get_loop, sync
 
-from ..errors import Forbidden, NotFound, StorageError
-from .backend import Access, Listed, Result, with_retries
+from ..errors import Forbidden, NotFound, StorageError, Unanswered
+from .backend import Access, Listed, Result, leads_back, with_retries
 from .location import Server
+from .timeouts import transfer_seconds
 
 _LOST = (asyncssh.ConnectionLost, asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection, ConnectionResetError)
-_BYTES_PER_SECOND = 250_000  # a transfer slower than this counts as frozen
 
 
 class SftpBackend:
@@ -24,7 +24,7 @@ class SftpBackend:
         self._access = access
         self._lock = threading.Lock()
         self._session: tuple[asyncssh.SSHClientConnection, asyncssh.SFTPClient] | None = None
-        self._outage: str | None = None  # remembered, so that a dead node costs one timeout
+        self._outage: Exception | None = None  # remembered, so that a dead node costs one timeout
 
     def resolve(self, path: str) -> str:
         if stat.S_ISDIR(self._call(path, lambda sftp: sftp.stat(_raw(path))).permissions or 0):
@@ -43,15 +43,17 @@ class SftpBackend:
         pending, visited = [path], set[str]()
         while pending:
             try:
-                yield from self._list_folder(pending.pop(), pending, visited)
+                yield from self._list_folder(pending.pop(), path, pending, visited)
             except StorageError as error:
                 yield error
                 if self._outage:
                     return
 
-    def _list_folder(self, path: str, pending: list[str], visited: set[str]) -> Iterator[Listed]:
+    def _list_folder(
+        self, path: str, root: str, pending: list[str], visited: set[str]
+    ) -> Iterator[Listed | StorageError]:
         folder = self._real_folder(path)
-        if folder in visited:
+        if folder in visited or leads_back(folder, path, root):
             return
         visited.add(folder)
         for entry in self._call(folder, lambda sftp: sftp.readdir(_raw(folder))):
@@ -59,16 +61,23 @@ class SftpBackend:
             if name in (".", "..") or "/" in name:
                 continue
             child = f"{folder}/{name}"
-            attributes = self._followed(child) if stat.S_ISLNK(entry.attrs.permissions or 0) else entry.attrs
+            try:
+                attributes = self._followed(child) if stat.S_ISLNK(entry.attrs.permissions or 0) else entry.attrs
+            except Forbidden as error:
+                yield error
+                continue
             if stat.S_ISDIR(attributes.permissions or 0):
                 pending.append(child)
             elif stat.S_ISREG(attributes.permissions or 0):
                 yield _listed(child, attributes)
 
     def _followed(self, link: str) -> asyncssh.SFTPAttrs:
+        """Empty for a link to nowhere. Servers differ in how they report a loop: some only say "failure"."""
         try:
             return self._call(link, lambda sftp: sftp.stat(_raw(link)))
-        except NotFound:
+        except StorageError as error:
+            if self._outage or isinstance(error, Forbidden):
+                raise
             return asyncssh.SFTPAttrs()
 
     def stat(self, path: str) -> Listed:
@@ -80,7 +89,7 @@ class SftpBackend:
                 data: bytes = await file.read(-1 if length is None else length, start)
                 return data
 
-        return self._call(path, get, (length or 0) / _BYTES_PER_SECOND)
+        return self._call(path, get, transfer_seconds(length))
 
     def close(self) -> None:
         if self._session:
@@ -94,26 +103,28 @@ class SftpBackend:
 
         where = self._server.uri + path
         try:
-            return with_retries(once, self._access.attempts, lambda error: isinstance(error, _LOST))
+            return with_retries(
+                once, self._access.attempts, lambda error: isinstance(error, _LOST) and not self._outage
+            )
         except (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath) as error:
             raise NotFound(f"{where}: no such file or folder") from error
         except asyncssh.SFTPPermissionDenied as error:
             raise Forbidden(f"{where}: permission denied") from error
         except (asyncssh.Error, OSError, ValueError) as error:
-            cause = self._cause(error)
             if isinstance(error, _LOST) or not isinstance(error, asyncssh.SFTPError):
-                self._outage = self._outage or cause
-            raise StorageError(f"{where}: {cause}") from error
+                self._outage = self._outage or error
+            kind = Unanswered if _is_silence(error) else StorageError
+            raise kind(f"{where}: {self._cause(error)}") from error
 
     def _client(self) -> asyncssh.SFTPClient:
         with self._lock:
             if self._outage:
-                raise OSError(self._outage)
+                raise self._outage.with_traceback(None)
             if self._session is None or self._session[0].is_closed():
                 try:
                     self._session = self._within_timeout(self._connect)
                 except TimeoutError as error:
-                    self._outage = self._cause(error)  # before the threads that wait for the lock try in turn
+                    self._outage = error  # before the threads that wait for the lock try in turn
                     raise
             return self._session[1]
 
@@ -127,7 +138,8 @@ class SftpBackend:
             "known_hosts": access.ssh_known_hosts,
         }
         options = {name: value for name, value in chosen.items() if value is not None}
-        connection = await asyncssh.connect(self._server.host.strip("[]"), **options)
+        host = self._server.host.strip("[]")
+        connection = await asyncssh.connect(host, **options | {"known_hosts": await _known_hosts(host, options)})
         try:
             return connection, await connection.start_sftp_client()
         except BaseException:
@@ -154,6 +166,21 @@ class SftpBackend:
         if isinstance(error, asyncssh.PermissionDenied):
             return "the SSH login was refused; check the user, and the agent or key file"
         return str(error)
+
+
+async def _known_hosts(host: str, options: dict[str, Any]) -> Any:
+    """The files of trusted keys; an empty list is ~/.ssh/known_hosts.
+
+    Left to itself, asyncssh takes `UserKnownHostsFile none` to mean that every key is trusted.
+    """
+    only_config = options | {"client_keys": None, "host": host, "final": True}
+    configured = await asyncssh.SSHClientConnectionOptions.construct(**only_config)
+    return configured.known_hosts or configured.config.get("GlobalKnownHostsFile", [])
+
+
+def _is_silence(error: Exception) -> bool:
+    """Not a refused login or host key, nor a fault of a file on either side."""
+    return isinstance(error, _LOST) or (isinstance(error, OSError) and error.filename is None)
 
 
 def _raw(path: str) -> bytes:

@@ -3,9 +3,12 @@
 import asyncio
 import socket
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 
 import asyncssh
+
+from fleetprof.tasks.storage.backend import Access
 
 from .servers import free_port
 
@@ -25,6 +28,16 @@ class Nodes:
         """The `[ssh]` section that reaches these nodes by name."""
         files = {"key_file": "key", "known_hosts": "known_hosts", "config": "ssh_config"}
         return "[ssh]\n" + "".join(f'{key} = "{self.folder / name}"\n' for key, name in files.items())
+
+    @property
+    def access(self):
+        """The same, for a backend."""
+        files = {"ssh_key_file": "key", "ssh_known_hosts": "known_hosts", "ssh_config": "ssh_config"}
+        return Access(**{key: str(self.folder / name) for key, name in files.items()})
+
+    def freeze(self, seconds):
+        """All nodes fall silent, with their connections open."""
+        self._loop.call_soon_threadsafe(time.sleep, seconds)
 
     def add(self, name, state="up"):
         """`state` is up, down (refuses), frozen (accepts and says nothing) or impostor (unknown host key)."""
