@@ -6,6 +6,8 @@ from .location import Server
 
 
 def backend_for(server: Server, access: Access) -> Backend:
+    if server.scheme == "file":
+        return LocalBackend(access)
     # The remote libraries take most of a second to import, which local work should not pay.
     if server.scheme == "s3":
         from .s3 import S3Backend
@@ -15,4 +17,6 @@ def backend_for(server: Server, access: Access) -> Backend:
         from .sftp import SftpBackend
 
         return SftpBackend(server, access)
-    return LocalBackend(access)
+    from .generic import GenericBackend
+
+    return GenericBackend(server, access)

@@ -1,22 +1,30 @@
-"""Where a file is. Paths are literal: nothing is a glob and nothing is percent-decoded."""
+"""Where a file is. Paths are literal: nothing is a glob, and only web addresses are percent-decoded."""
 
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..errors import WrongCall
 
-_URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+]*)://(?P<server>[^/]*)(?P<path>.*)", re.DOTALL)
+_URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?P<server>[^/]*)(?P<path>.*)", re.DOTALL)
 _SSH_SERVER = re.compile(r"(?:(?P<user>[^@]+)@)?(?P<host>\[[0-9a-fA-F:]+\]|\w[\w.-]*)(?::(?P<port>\d{1,5}))?")
 _PASSWORD = re.compile(r"://(?:[^/@]*:[^/]*|[^/@:]*:(?!\d+/)[^@]*)@")
-_SCHEMES = {"file": "file", "s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp"}
+_USER = re.compile(r"([\w+.-]*)://[^/]*@")
+# On the web a question mark always starts a query. Elsewhere it may be part of a name.
+_QUERY = re.compile(r"https?://.*[?#]|://.*\?[^/]*=", re.DOTALL | re.IGNORECASE)
+_CHAIN = re.compile(r"\w+::.*://|\w+://.*::\w+://", re.DOTALL)
+_ALIASES = {"local": "file", "s3a": "s3", "ssh": "sftp", "gcs": "gs"}
+# Here a user or a container stands before the "@". Anywhere else it may be a token.
+_NAMES_BEFORE_AT = {"sftp", "ssh", "ftp", "smb", "hdfs", "webhdfs", "abfs", "abfss", "az", "oci"}
+WEB = ("http", "https")
 
 
 @dataclass(frozen=True, slots=True)
 class Server:
     scheme: str
-    host: str = ""  # the bucket, for S3
+    host: str = ""  # the bucket, for S3; all between the slashes, for any scheme but S3 and SFTP
     port: int | None = None
     user: str | None = None
 
@@ -51,14 +59,15 @@ def locate(text: str, may_hang: bool = False) -> Location:
 
     A mount that `may_hang` is not touched: its listing resolves it, under a timeout.
     """
-    if _PASSWORD.search(text):
-        raise WrongCall("a URL holds a password: use the AWS credential chain, an SSH agent or a key file instead")
+    refuse_credentials(text)
     if not text or "\0" in text:
         raise WrongCall(f"{text!r} is not a path")
+    if _CHAIN.match(text):
+        raise WrongCall(f"{text}: URLs cannot be chained with '::'; give the last one alone")
     url = _URL.fullmatch(text)
     if url is None:
         return _local(text, may_hang)
-    scheme, path = _SCHEMES.get(url["scheme"].lower()), url["path"].rstrip("/")
+    scheme, path = _ALIASES.get(url["scheme"].lower(), url["scheme"].lower()), url["path"].rstrip("/")
     if scheme == "file":
         return _local(url["server"].removeprefix("localhost") + url["path"], may_hang)
     if scheme == "s3" and re.fullmatch(r"[\w.-]+", url["server"]):
@@ -66,7 +75,28 @@ def locate(text: str, may_hang: bool = False) -> Location:
     if scheme == "sftp" and (ssh := _SSH_SERVER.fullmatch(url["server"])):
         port = int(ssh["port"]) if ssh["port"] not in (None, "22") else None
         return Location(Server("sftp", ssh["host"], port, ssh["user"]), os.path.normpath(path or "/").rstrip("/"))
-    raise WrongCall(f"{text}: expected a path, s3://BUCKET/PREFIX or sftp://[USER@]HOST[:PORT]/PATH")
+    if scheme in WEB and url["server"]:
+        return Location(Server(scheme, url["server"]), unquote(path, errors="surrogateescape"))
+    if scheme not in ("s3", "sftp", *WEB) and _is_known_to_fsspec(scheme):
+        return Location(Server(scheme, url["server"]), path)
+    raise WrongCall(
+        f"{text}: expected a path, s3://BUCKET/PREFIX, sftp://[USER@]HOST[:PORT]/PATH or another URL that fsspec knows"
+    )
+
+
+def refuse_credentials(text: str) -> None:
+    """URLs are stored and logged, so one that may hold a secret is refused, and not repeated."""
+    cure = "give it without, and keep credentials in the environment, an SSH agent or a key file"
+    if _PASSWORD.search(text) or any(scheme.lower() not in _NAMES_BEFORE_AT for scheme in _USER.findall(text)):
+        raise WrongCall(f"a URL holds a password or a token: {cure}")
+    if _QUERY.search(text):
+        raise WrongCall(f"a URL has a query, which may hold a signature or a token: {cure}")
+
+
+def _is_known_to_fsspec(scheme: str) -> bool:
+    import fsspec
+
+    return scheme in fsspec.available_protocols() or scheme in fsspec.registry
 
 
 def without_links(path: str) -> str:
