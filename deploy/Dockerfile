@@ -6,14 +6,18 @@ COPY pyproject.toml uv.lock README.md __init__.py ./
 COPY flows flows
 COPY tasks tasks
 COPY schemas schemas
-RUN UV_PROJECT_ENVIRONMENT=/opt/fleetprof uv sync --frozen --no-dev --no-editable
+# For gs:// and az:// sources: --build-arg EXTRAS="--extra gcs --extra azure"
+ARG EXTRAS=""
+RUN UV_PROJECT_ENVIRONMENT=/opt/fleetprof uv sync --frozen --no-dev --no-editable $EXTRAS
 
 FROM python:3.11-slim-bookworm
 RUN useradd --create-home --uid 10001 fleetprof && install -d -o fleetprof /home/fleetprof/.prefect
 COPY --from=build /opt/fleetprof /opt/fleetprof
+# By default the Prefect server copies its UI into site-packages, where this user cannot write.
 ENV PATH=/opt/fleetprof/bin:$PATH \
     DO_NOT_TRACK=1 \
-    PREFECT_SERVER_ANALYTICS_ENABLED=false
+    PREFECT_SERVER_ANALYTICS_ENABLED=false \
+    PREFECT_UI_STATIC_DIRECTORY=/home/fleetprof/.prefect/ui
 USER 10001
 WORKDIR /home/fleetprof
 CMD ["fleetprof", "serve", "--config", "/etc/fleetprof/fleet.toml"]

@@ -62,7 +62,9 @@ services:
         condition: service_completed_successfully
 
   minio:
-    image: ${MINIO_IMAGE:-quay.io/minio/minio}
+    # MinIO's own images get no more updates. This one is built from a maintained fork.
+    image: ${MINIO_IMAGE:-cgr.dev/chainguard/minio}
+    user: "0:0"  # the owner of a volume that MinIO's own image has written
     command: [server, /data, --address, "0.0.0.0:9000"]
     environment:
       MINIO_ROOT_USER: ${S3_ACCESS_KEY:?choose an access key}

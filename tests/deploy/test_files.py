@@ -1,15 +1,17 @@
 """The deployment files, checked by the tools that run without a container engine or a cluster."""
 
 import os
+import re
 import shutil
 import subprocess
+import urllib.request
 
 import pytest
 import yaml
 
 from fleetprof.flows.settings import load_fleet
 from support.prefect_api import prefect_api
-from support.servers import BIN
+from support.servers import BIN, answers, free_port, running, wait_until
 from support.shared import ROOT
 
 DEPLOY = ROOT / "deploy"
@@ -32,6 +34,7 @@ def test_the_compose_file_is_valid():
     keys = {"S3_ACCESS_KEY": "key", "S3_SECRET_KEY": "long-secret"}
     resolved = yaml.safe_load(run("docker-compose", "-f", DEPLOY / "compose.yaml", "config", env=keys))
     assert resolved["services"]["worker"]["environment"]["AWS_ACCESS_KEY_ID"] == "key"
+    assert "minio/minio" not in resolved["services"]["minio"]["image"]  # no longer updated
 
 
 def test_kubernetes_runs_the_compose_files_commands_and_not_as_root():
@@ -44,6 +47,20 @@ def test_kubernetes_runs_the_compose_files_commands_and_not_as_root():
     for name, pod in pods.items():
         assert pod["containers"][0]["command"] == services[name]["command"]
         assert pod["securityContext"]["runAsNonRoot"]
+
+
+@pytest.mark.slow
+def test_prefect_serves_its_ui_from_a_folder_that_the_images_user_owns(tmp_path):
+    dockerfile, port = (DEPLOY / "Dockerfile").read_text(), free_port()
+    owned = re.search(r"install -d -o fleetprof (\S+)", dockerfile)[1]
+    stated = dict(re.findall(r"(PREFECT_\w+)=(\S+)", dockerfile))
+    env = {name: value.replace(owned, str(tmp_path)) for name, value in ({"PREFECT_HOME": owned} | stated).items()}
+    assert stated["PREFECT_UI_STATIC_DIRECTORY"].startswith(f"{owned}/")
+    with running([BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", port], tmp_path / "log", env):
+        wait_until(lambda: answers(f"http://127.0.0.1:{port}/api/health"), what="the Prefect server")
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/", headers={"Accept": "text/html"})
+        with urllib.request.urlopen(request, timeout=60) as response:
+            assert response.read() in [page.read_bytes() for page in tmp_path.rglob("index.html")]
 
 
 @pytest.mark.slow
