@@ -23,6 +23,10 @@ else:
 HEAD_BYTES = 4 * MIB
 GZIP_MAGIC, ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _INFLATE_STEP = 64 * 1024
+_BLOCK_BYTES = MIB
+_MOST_INFLATION = 200  # real reports reach about 40
+# Each line costs time, however short. A spreadsheet may pad a sheet to a million rows, but no further.
+_MANY_LINES, _LEAST_LINE_BYTES = 1_500_000, 16
 IsalError = cast(type[Exception], isal_zlib.IsalError)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -67,6 +71,22 @@ class Head:
         return decode(self.data[:32768]).lstrip()[:4096]
 
 
+class _Counted(io.RawIOBase):
+    """Not every source's stream tells its position."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = cast(io.RawIOBase, self._stream).readinto(buffer) or 0
+        self.count += size
+        return size
+
+
 class _Inflated(io.RawIOBase):
     """One pass over the content, which hashes what it yields. Damaged compression ends it early."""
 
@@ -74,7 +94,8 @@ class _Inflated(io.RawIOBase):
         self._content = content
         self._hash = xxhash.xxh3_128()
         self._position = 0
-        stored = io.BufferedReader(cast(io.RawIOBase, stored))
+        self._stored = _Counted(stored)
+        stored = io.BufferedReader(self._stored)
         magic = stored.peek(4)[:4]
         self._read: Callable[[int], bytes] = stored.read
         self._step = 1 << 62
@@ -108,6 +129,11 @@ class _Inflated(io.RawIOBase):
         if self._position > content.limits.inflated_bytes:
             limit = content.limits.inflated_bytes
             raise BadReport(f"the file inflates past the limit of {limit:,} bytes (limits.inflated_bytes)")
+        if self._position > max(content.limits.in_memory_bytes, _MOST_INFLATION * self._stored.count):
+            raise BadReport(
+                f"the file inflates over {_MOST_INFLATION}-fold, as no report does, and past the limit of "
+                f"{content.limits.in_memory_bytes:,} bytes for such a file (limits.in_memory_bytes)"
+            )
         if not data:
             content.measured = (self._hash.hexdigest(), self._position)
         return data
@@ -149,14 +175,42 @@ class Content:
             return Head(stream.read(HEAD_BYTES))
 
     @cached_property
+    def text_bytes(self) -> int:
+        """The inflated size of a text report. One past the limit is refused, before anything is parsed or held."""
+        limit, size = self.limits.in_memory_bytes, self.size
+        if len(self.head.data) < HEAD_BYTES:
+            size = len(self.head.data)
+        elif self.is_compressed and size <= limit:
+            with self.open() as stream:
+                size = 0
+                while size <= limit and (data := stream.read(MIB)):
+                    size += len(data)
+        if size > limit:
+            raise BadReport(f"the report is over the limit of {limit:,} bytes for its format (limits.in_memory_bytes)")
+        return size
+
+    @cached_property
     def text(self) -> str:
         """The whole content, with CRLF and CR as LF."""
-        limit = self.limits.in_memory_bytes
-        text = self.head.text if len(self.head.data) < min(HEAD_BYTES, limit) else decode(self._whole(limit))
-        if "\r" in text:
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-        self._refuse_long_lines(text)
-        return text
+        return "".join(self.blocks())
+
+    def blocks(self) -> Iterator[str]:
+        """The same text, about a megabyte of whole lines at a time. Only the last block can lack its line end."""
+        ready, pending, line_count, length = "", list[str](), 0, 0
+        for text in self._decoded():
+            lines, line_end, rest = text.rpartition("\n")
+            if line_end:
+                if ready:
+                    yield ready
+                ready = "".join([*pending, lines, line_end])
+                self._refuse_long_lines(ready, line_count)
+                pending, line_count, length = [], line_count + ready.count("\n"), length + len(ready)
+                if line_count > max(_MANY_LINES, length // _LEAST_LINE_BYTES):
+                    raise BadReport(f"over {_MANY_LINES:,} lines, and most are blank or nearly so: remove those")
+            pending.append(rest)
+            if sum(map(len, pending)) > self.limits.line_bytes:
+                self._refuse_long_lines("".join(pending), line_count)
+        yield "".join([ready, *pending])
 
     def json(self, shape: Any = Any, text: str | None = None) -> Any:
         """The content (or `text`, a piece of it) decoded into `shape`, a type that msgspec knows."""
@@ -178,19 +232,20 @@ class Content:
         assert self.measured is not None
         return self.measured
 
-    def _whole(self, limit: int) -> bytes:
-        refusal = BadReport(f"the report is over the limit of {limit:,} bytes for its format (limits.in_memory_bytes)")
-        # Measuring first refuses a compression bomb without holding it.
-        if self.size > limit or self.measure()[1] > limit:
-            raise refusal
-        with self.open() as stream:
-            return stream.read(self.measure()[1])
+    def _decoded(self) -> Iterator[str]:
+        decoder = webencodings.IncrementalDecoder(webencodings.UTF8, errors="replace")
+        line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+        is_in_head = self.text_bytes <= len(self.head.data) < HEAD_BYTES
+        with io.BytesIO(self.head.data) if is_in_head else self.open() as stream:
+            while data := stream.read(_BLOCK_BYTES):
+                yield line_ends.decode(decoder.decode(data))
+        yield line_ends.decode(decoder.decode(b"", final=True), final=True)
 
-    def _refuse_long_lines(self, text: str) -> None:
+    def _refuse_long_lines(self, text: str, lines_before: int) -> None:
         limit, start = self.limits.line_bytes, 0
         while len(text) - start > limit:
             end = text.rfind("\n", start, start + limit + 1)
             if end < 0:
-                line = text.count("\n", 0, start) + 1
+                line = lines_before + text.count("\n", 0, start) + 1
                 raise BadReport(f"line {line} is longer than the limit of {limit:,} bytes (limits.line_bytes)")
             start = end + 1

@@ -1,7 +1,7 @@
 """Finds comma, semicolon or tab separated tables among other text, and splits their rows."""
 
 import csv
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -15,6 +15,7 @@ from ..display import counted
 
 DELIMITERS = ",;\t"
 _BATCH_LINES = 20_000
+_FOLDED = bytes(range(256)).lower().replace(b"\r", b"\n")
 _CELLS = pa.list_(pa.string())
 
 csv.field_size_limit(2**31 - 1)  # Kernel names outgrow the default, and `Limits.line_bytes` already bounds a line.
@@ -65,12 +66,13 @@ class Rows:
 
 @dataclass(frozen=True)
 class Delimited:
-    """A header, and all lines from there to the next header."""
+    """A header, and the lines from there to the next header or the end of the block."""
 
     names: list[str]
     delimiter: str
     line_number: int
     rows: Rows
+    continues: bool = False  # the table began in an earlier block
 
     def column(self, *spellings: str) -> pa.Array:
         """The first of these columns that the header has; all null if it has none."""
@@ -84,28 +86,44 @@ class Delimited:
         return replace(self, rows=self.rows.without_unfinished_cell())
 
 
-def find_tables(text: str, markers: Sequence[str], is_header: Callable[[list[str]], bool]) -> Iterator[Delimited]:
-    """Each table whose header line holds one of `markers` and, once split, passes `is_header`."""
-    starts = sorted(start for start, line in lines_holding(text, markers).items() if is_header(split_header(line)))
-    line_number, counted_to = 1, 0
-    for start, end in pairwise([*starts, len(text)]):
-        line_number += text.count("\n", counted_to, start)
-        counted_to = start
-        header, *lines = text[start:end].split("\n")
-        delimiter = delimiter_of(header)
-        rows = split_rows(lines, delimiter, line_number + 1)
-        if lines and lines[-1] and not lines[-1].endswith(('"', " ", delimiter)):
-            rows = replace(rows, unfinished_line=line_number + len(lines))
-        yield Delimited(split_header(header), delimiter, line_number, rows)
+def has_table(text: str, markers: Sequence[str], is_header: Callable[[list[str]], bool]) -> bool:
+    return any(is_header(split_header(line)) for line in lines_holding(text, markers).values())
+
+
+def find_tables(
+    blocks: Iterable[str], markers: Sequence[str], is_header: Callable[[list[str]], bool]
+) -> Iterator[Delimited]:
+    """Each table whose header line holds one of `markers` and, once split, passes `is_header`: a piece a block."""
+    table, line_number = None, 1
+    for text in blocks:
+        starts = sorted(start for start, line in lines_holding(text, markers).items() if is_header(split_header(line)))
+        above = text[: starts[0]] if starts else text
+        if table and above:
+            yield replace(table, rows=_rows(above.split("\n"), table.delimiter, line_number), continues=True)
+        line_number += above.count("\n")
+        for start, end in pairwise([*starts, len(text)]):
+            header, *lines = text[start:end].split("\n")
+            delimiter = delimiter_of(header)
+            table = Delimited(split_header(header), delimiter, line_number, _rows(lines, delimiter, line_number + 1))
+            yield table
+            line_number += len(lines)
+
+
+def _rows(lines: list[str], delimiter: str, first_line_number: int) -> Rows:
+    rows = split_rows(lines, delimiter, first_line_number)
+    if lines and lines[-1] and not lines[-1].endswith(('"', " ", delimiter)):
+        return replace(rows, unfinished_line=first_line_number + len(lines) - 1)
+    return rows
 
 
 def lines_holding(text: str, markers: Sequence[str]) -> dict[int, str]:
-    """The lines that hold any of `markers`, by where they start."""
-    lines, text = {}, text.replace("\r", "\n")  # A file's head still has its own line ends.
+    """The lines that hold any of `markers`, in any letter case, by where they start."""
+    # One byte a character, so positions agree. A file's head still has its own line ends.
+    lines, folded = {}, text.encode("ascii", "replace").translate(_FOLDED)
     for marker in markers:
-        end = 0
-        while (found := text.find(marker, end)) >= 0:
-            start, end = text.rfind("\n", 0, found) + 1, text.find("\n", found)
+        end, wanted = 0, marker.lower().encode()
+        while (found := folded.find(wanted, end)) >= 0:
+            start, end = folded.rfind(b"\n", 0, found) + 1, folded.find(b"\n", found)
             end = len(text) if end < 0 else end
             lines[start] = text[start:end]
     return lines
@@ -130,12 +148,12 @@ def split_line(line: str, delimiter: str) -> list[str]:
 
 def split_rows(lines: Sequence[str], delimiter: str, first_line_number: int = 1) -> Rows:
     """No cell spans lines, so a stray quote in a log line costs that line only."""
+    blank = delimiter + ' "'
+    kept = [index for index, line in enumerate(lines) if line.strip(blank)]
+    lines = [lines[index] for index in kept]
     starts = range(0, len(lines), _BATCH_LINES)
     batches = [pa.array(_split_lines(lines[start : start + _BATCH_LINES], delimiter), _CELLS) for start in starts]
-    cells = pa.chunked_array(batches, _CELLS).combine_chunks()
-    rows = Rows(cells, np.arange(first_line_number, first_line_number + len(lines)))
-    blank = delimiter + ' "'
-    return rows.where(np.fromiter((bool(line.strip(blank)) for line in lines), bool, len(lines)))
+    return Rows(pa.chunked_array(batches, _CELLS).combine_chunks(), np.array(kept, np.int64) + first_line_number)
 
 
 def _split_lines(lines: Sequence[str], delimiter: str) -> list[list[str]]:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas.kernels import KERNEL_TIMES
 from ...schemas.timelines import CALL_DETAILS, STEP_MARKS, TIMED_LAUNCHES
+from ..intervals import Integers
 
 Device = TypeVar("Device")
 
@@ -46,6 +48,20 @@ def home_devices(launch_counts: Mapping[Device, int]) -> dict[Device, Device]:
     main = max(launch_counts, key=launch_counts.__getitem__)
     least = _STRAY_SHARE * launch_counts[main]
     return {device: device if count > least else main for device, count in launch_counts.items()}
+
+
+def distinct_rows(columns: Sequence[pa.Array | pa.ChunkedArray]) -> tuple[Integers, pa.Array]:
+    """The first row of each combination of values, in order of appearance, and each row's position among those."""
+    positions = pa.array(np.zeros(len(columns[0]), np.int32))
+    for column in columns:
+        values = whole(column) if isinstance(column, pa.ChunkedArray) else column
+        values = values.indices if pa.types.is_dictionary(values.type) else values
+        codes = values.dictionary_encode(null_encoding="encode")
+        if len(codes.dictionary) > 1:
+            pairs = positions.to_numpy().astype(np.int64) * len(codes.dictionary) + codes.indices.to_numpy()
+            positions = pa.array(pairs).dictionary_encode().indices
+    highest = np.maximum.accumulate(positions.to_numpy())
+    return np.flatnonzero(np.diff(highest, prepend=np.int32(-1))), positions
 
 
 def whole(column: pa.ChunkedArray) -> pa.Array:

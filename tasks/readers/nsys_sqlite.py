@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..display import counted
 from ..intervals import Integers
@@ -18,6 +19,7 @@ from ..options import MIB
 from ..temporary import temporary_folder
 from .content import BadReport, Content, Head
 from .contract import About, Capture, Process, Reader, Reading
+from .impossible import possible_launches
 from .launches import home_devices, launch_facts
 from .placement import host_name, moment_at, pci_address
 
@@ -109,13 +111,17 @@ def _read(content: Content) -> Reading:
         kernel = _kernel_names(export, columns.pop("kernel"))
     if export.is_damaged:
         problems.append(f"the SQLite file is cut or damaged, and the kernels before that were kept: {_EXPORT_AGAIN}")
-    if about.captured_at:  # so that the exports of several nodes are on about the same clock
-        columns["start_ns"] += round(about.captured_at.timestamp() * 1e6) * 1000
-        about.ended_at = moment_at(int((columns["start_ns"] + columns["duration_ns"]).max()))
     launches = pa.table({"process": process, "kernel": kernel, **columns})
+    columns.clear()
     if kernel.null_count:
         problems.append(f"skipped {counted(kernel.null_count, 'kernel')} whose name is not in the file")
         launches = launches.filter(kernel.is_valid())
+    launches, impossible = possible_launches(launches)
+    problems += impossible
+    if about.captured_at:  # so that the exports of several nodes are on about the same clock
+        start = pc.add(launches["start_ns"], round(about.captured_at.timestamp() * 1e6) * 1000)
+        launches = launches.drop_columns("start_ns").append_column("start_ns", start)
+        about.ended_at = moment_at(pc.max(pc.add(start, launches["duration_ns"])).as_py())
     notes = [
         f"Nsight Systems export with {counted(len(launches), 'kernel')} on {counted(len(about.processes), 'GPU')}",
         "it records no process groups or message sizes; copies, memsets and the environment were skipped",
@@ -239,4 +245,4 @@ def _text(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-READER = Reader("nsys_sqlite", 3, "nsys", _recognises, _read)
+READER = Reader("nsys_sqlite", 4, "nsys", _recognises, _read)

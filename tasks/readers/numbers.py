@@ -46,6 +46,10 @@ class Notation:
     def grouping(self) -> str:
         return "," if self.decimal == "." else "."
 
+    def after(self, earlier: "Notation | None") -> "Notation":
+        """For a later piece of a table, whose own cells may not settle it."""
+        return earlier if earlier and (self.doubt or (earlier.doubt and earlier.decimal != self.decimal)) else self
+
     def floats(self, cells: Cells) -> pa.Array:
         """Null for any cell that is not wholly a finite number in this notation: `n/a`, `nan`, `12,461,…`."""
         values = self._plain(cells).cast(pa.float64())

@@ -61,10 +61,12 @@ def _read(content: Content) -> Reading:
 
 def _reading(kernels: Kernels, header: Header, problems: list[str]) -> Reading:
     base_ns = header.base_time_nanoseconds
-    launches = kernels.table(base_ns if type(base_ns) is int and base_ns in PLAUSIBLE_NS else 0)
-    by_track = processes_of(
-        kernels.tracks, np.bincount(launches["track"].to_numpy()).tolist(), header, kernels.host_pid
-    )
+    launches, details, impossible = kernels.tables(base_ns if type(base_ns) is int and base_ns in PLAUSIBLE_NS else 0)
+    problems = problems + impossible
+    if not len(launches):
+        return Reading([], problems)
+    launch_counts = np.bincount(launches["track"].to_numpy(), minlength=len(kernels.tracks)).tolist()
+    by_track = processes_of(kernels.tracks, launch_counts, header, kernels.host_pid)
     processes = sorted(set(by_track), key=lambda each: (each.rank or 0, each.pid or 0, each.device or 0))
     indices = {process: index for index, process in enumerate(processes)}
     process = pa.array([indices[each] for each in by_track], pa.int32()).take(launches["track"])
@@ -73,7 +75,6 @@ def _reading(kernels: Kernels, header: Header, problems: list[str]) -> Reading:
         indices[each]: kernels.steps.get(track.source) or kernels.steps.get("", [])
         for each, track in zip(by_track, kernels.tracks, strict=True)
     }
-    details = kernels.call_details()
     grouped = len(details) - details["group_key"].null_count
     notes = [
         f"PyTorch trace with {counted(len(launches), 'kernel')} on {counted(len(processes), 'GPU')}",
@@ -100,4 +101,4 @@ def _about(header: Header, processes: list[Process], launches: pa.Table) -> Abou
     )
 
 
-READER = Reader("kineto", 3, "kineto", _recognises, _read)
+READER = Reader("kineto", 4, "kineto", _recognises, _read)

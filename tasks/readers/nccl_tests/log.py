@@ -38,7 +38,9 @@ _TABLE = len(_OPENINGS)
 def has_log(text: str) -> bool:
     if "# nThread" in text or "# Avg bus bandwidth" in text:
         return True
-    return any(_HEADER.search(line[:LINE_LENGTH]) for line in lines_holding(text, ["busbw"]).values())
+    return "busbw" in text and any(
+        _HEADER.search(line[:LINE_LENGTH]) for line in lines_holding(text, ["busbw"]).values()
+    )
 
 
 @dataclass

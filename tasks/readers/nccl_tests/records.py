@@ -8,7 +8,7 @@ import msgspec
 import pyarrow.compute as pc
 
 from ..content import BadReport, Content, Head
-from ..delimited import Delimited, find_tables, lines_holding, split_header, unreadable_rows
+from ..delimited import Delimited, find_tables, has_table, unreadable_rows
 from ..numbers import NANOSECONDS_PER, notation_of
 from .benchmark import Benchmark, Count, Measurement, Small, number, reduce_op, whole
 
@@ -52,7 +52,7 @@ def has_records(head: Head) -> bool:
 
 
 def has_csv(head: Head) -> bool:
-    return any(_is_csv_header(split_header(line)) for line in lines_holding(head.text, _CSV_MARKERS).values())
+    return not head.opening.startswith("{") and has_table(head.text, _CSV_MARKERS, _is_csv_header)
 
 
 def _is_csv_header(names: list[str]) -> bool:
@@ -67,7 +67,7 @@ def read_csv(content: Content) -> tuple[list[Benchmark], list[str]]:
     records: _Numbered = []
     unreadable: list[int] = []
     doubts = []
-    for table in find_tables(content.text, _CSV_MARKERS, _is_csv_header):
+    for table in find_tables(content.blocks(), _CSV_MARKERS, _is_csv_header):
         rows, doubt = _csv_rows(table)
         doubts += [doubt] if doubt else []
         for line_number, row in rows.items():

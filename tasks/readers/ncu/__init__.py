@@ -1,10 +1,14 @@
 """Nsight Compute: CSV and text pages, per-kernel summaries and the GUI's exports."""
 
+from collections.abc import Iterator
+
 from ..content import Content, Head
 from ..contract import Reader, Reading
 from ..delimited import lines_holding, unreadable_rows
-from .capture import read_page
-from .csv_pages import csv_pages, has_csv_page
+from ..metric_room import MetricRoom
+from .capture import Run
+from .csv_pages import csv_pages, gui_pages, has_csv_page, is_gui_export
+from .page import Page
 from .text_page import has_text_page, text_pages
 
 _LOG_MARKERS = ("==PROF== ", "==ERROR== ", "==WARNING== No kernels were profiled")
@@ -33,30 +37,48 @@ def _log_lines(text: str, markers: tuple[str, ...]) -> list[str]:
     return [line for line in lines if line.startswith(markers)]
 
 
+def _pages(content: Content, log: list[str]) -> Iterator[Page]:
+    """Also gathers ncu's own log lines. Only the command line's CSV, which grows largest, is read in pieces."""
+    layouts = {"gui": is_gui_export(content.head.text), "text": has_text_page(content.head.text)}
+
+    def watched() -> Iterator[str]:
+        for block in content.blocks():
+            log.extend(_log_lines(block, ("==ERROR== ", "==PROF== Report:")))
+            layouts["text"] = layouts["text"] or has_text_page(block)
+            yield block
+
+    yield from csv_pages(watched())
+    if layouts["gui"]:
+        yield from gui_pages(content.text)
+    if layouts["text"]:
+        yield from text_pages(content.text)
+
+
 def _read(content: Content) -> Reading:
-    text = content.text
-    pages = [*csv_pages(text), *text_pages(text)]
-    parts = [read_page(page) for page in pages if len(page.launches)]
+    room, log = MetricRoom(content), list[str]()
+    runs: list[Run] = []
+    unreadable, unfinished = list[int](), list[int]()
+    for page in _pages(content, log):
+        runs += [] if page.continues else [Run(room)]
+        runs[-1].add(page)
+        unreadable += page.unreadable_lines
+        unfinished += filter(None, [page.unfinished_line])
+    parts = [run.reading() for run in runs]
     captures = [capture for part in parts for capture in part.captures]
     if len(captures) > 1:
         for number, capture in enumerate(captures, 1):
             capture.about.name = f"capture {number}"
-    problems = _errors(text)
-    problems += unreadable_rows([line for page in pages for line in page.unreadable_lines])
-    problems += [
-        f"line {page.unfinished_line} has no line end, so its last value may be cut and was left out"
-        for page in pages
-        if page.unfinished_line
-    ]
-    problems += [problem for part in parts for problem in part.problems]
+    problems = _errors(log) + unreadable_rows(unreadable)
+    problems += [f"line {line} has no line end, so its last value may be cut and was left out" for line in unfinished]
+    problems += [problem for part in parts for problem in part.problems] + room.problems
     if not captures:
-        problems.append(_why_empty(text))
+        problems.append(_why_empty("\n".join(log)))
     return Reading(captures, problems, list(dict.fromkeys(note for part in parts for note in part.notes)))
 
 
-def _errors(text: str) -> list[str]:
+def _errors(log: list[str]) -> list[str]:
     """In our own words: ncu's lines can quote paths and the program's arguments."""
-    if not (lines := _log_lines(text, ("==ERROR== ",))):
+    if not (lines := [line for line in log if line.startswith("==ERROR== ")]):
         return []
     causes = (cause for line in lines for sign, cause in _ERRORS.items() if sign in line)
     return [f"ncu reported an error: {next(causes, 'the file has it, on the line that starts with ==ERROR==')}"]
@@ -72,4 +94,4 @@ def _why_empty(text: str) -> str:
     )
 
 
-READER = Reader("ncu", 2, "ncu", _recognises, _read, report_names="raw|details")
+READER = Reader("ncu", 3, "ncu", _recognises, _read, report_names="raw|details")

@@ -1,6 +1,7 @@
-"""Builds a capture's tables from a page."""
+"""Builds a capture's tables from the pieces of a page."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -10,48 +11,93 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ....schemas.common import Facts
 from ....schemas.kernels import KERNEL_TIMES
 from ....schemas.ncu import KERNEL_FINDINGS, KERNEL_LAUNCHES, KERNEL_METRICS, NAME_LENGTH
 from ...display import counted
 from ..contract import About, Capture, Process, Reading
 from ..delimited import unreadable_rows
+from ..metric_room import MetricRoom
+from ..numbers import Notation
 from ..placement import host_name, pci_address
-from .measures import Headlines, measure
+from ..ranged_names import split_ranged
+from .measures import Headlines, headline_rows, measure
 from .page import WHOLE_NUMBER, Page
 
 _GUI_PROCESS = re.compile(r"\[(\d{1,10})\] (.*)")
+_LAUNCH_BYTES = 30  # what a metric's row gains besides the kernel's name
 _WHOLE = re.compile(WHOLE_NUMBER)
 
 
-def read_page(page: Page) -> Reading:
-    launches: dict[str, list[str | None]] = page.launches.to_pydict()
-    measures = measure(page.metrics)
-    headlines = Headlines(measures.rows, len(page.launches))
-    processes, process_names = _processes(launches, measures.rows)
-    positions = {process: position for position, process in enumerate(dict.fromkeys(processes))}
-    rows = KERNEL_LAUNCHES.read.from_columns(
-        process=[positions[process] for process in processes],
-        process_name=process_names,
-        **_described(launches),
-        **{name: _typed(name, values) for name, values in headlines.all().items()},
-    )
-    findings = page.findings.append_column("speedup_pct", measures.notation.floats(page.findings["speedup"]))
-    tables = {
-        KERNEL_LAUNCHES.name: rows,
-        KERNEL_METRICS.name: KERNEL_METRICS.read.conform(_of_launches(measures.rows, rows)),
-        KERNEL_FINDINGS.name: KERNEL_FINDINGS.read.conform(_of_launches(findings.drop_columns("speedup"), rows)),
-        KERNEL_TIMES.name: _kernel_times(rows, headlines, is_summary=any(launches["invocations"])),
-    }
-    start, end = _moment(launches["time"][0]), _moment(launches["time"][-1])
-    about = About(processes=list(positions), captured_at=start, ended_at=end, is_replayed=True)
-    problems = unreadable_rows(measures.unreadable_lines, "a value is no number in the table's locale")
-    problems += filter(None, [measures.notation.doubt, _missing_durations(rows, headlines)])
-    notes = [f"{page.layout}; decimal {'point' if measures.notation.decimal == '.' else 'comma'}; units as printed"]
-    if about.captured_at:
-        notes.append("ncu prints launch times with no zone: UTC assumed")
-    if not headlines.is_listed("duration_ns"):
-        notes.append("no duration was measured: add `--metrics gpu__time_duration.sum`")
-    return Reading([Capture(about, tables)], problems, notes)
+class Run:
+    """One run of ncu. Each piece's cells are turned into numbers as it comes."""
+
+    def __init__(self, room: MetricRoom) -> None:
+        self._room = room
+        self._layout = ""
+        self._notation: Notation | None = None
+        self._processes: dict[Process, int] = {}  # until the end, `process` is a position in here
+        self._times: list[str | None] = []
+        self._parts: dict[str, list[pa.Table]] = defaultdict(list)
+        self._launch_count = self._longest_name = 0
+        self._is_summary = False
+        self._garbled_lines: list[int] = []
+
+    def add(self, page: Page) -> None:
+        measures = measure(page.metrics, self._notation)
+        self._layout, self._notation = page.layout, measures.notation
+        self._garbled_lines += measures.unreadable_lines
+        if len(page.launches):
+            self._add_launches(page.launches.to_pydict(), measures.rows)
+        speedup = measures.notation.floats(page.findings["speedup"])
+        findings = page.findings.drop_columns("speedup").append_column("speedup_pct", speedup)
+        self._parts["findings"].append(findings)
+        # A metric's row gains its launch's columns in the end.
+        self._longest_name = max(self._longest_name, pc.max(pc.binary_length(page.launches["kernel"])).as_py() or 0)
+        more = _LAUNCH_BYTES + min(self._longest_name, NAME_LENGTH)
+        self._parts["metrics"].append(self._room.kept(measures.rows, more))
+        self._parts["headlines"].append(headline_rows(measures.rows))
+
+    def reading(self) -> Reading:
+        if not self._launch_count or not self._notation:
+            return Reading([])
+        listed = pa.concat_tables(self._parts.pop("headlines"), promote_options="default")
+        headlines = Headlines(listed, self._launch_count)
+        described = pa.concat_tables(self._parts.pop("launches"))
+        processes, positions = _merged(list(self._processes))
+        ids = described["launch_id"]
+        is_numbered = not ids.null_count and pc.count_distinct(ids).as_py() == len(ids)
+        columns = dict(zip(described.column_names, described.columns, strict=True))
+        columns["process"] = positions.take(described["process"])
+        columns["launch_id"] = ids if is_numbered else np.arange(len(ids))
+        columns |= {name: _typed(name, values) for name, values in headlines.all().items()}
+        rows = KERNEL_LAUNCHES.read.from_columns(**columns)
+        tables = {
+            KERNEL_LAUNCHES.name: rows,
+            KERNEL_METRICS.name: _of_launches(KERNEL_METRICS, self._parts.pop("metrics"), rows),
+            KERNEL_FINDINGS.name: _of_launches(KERNEL_FINDINGS, self._parts.pop("findings"), rows),
+            KERNEL_TIMES.name: _kernel_times(rows, headlines, self._is_summary),
+        }
+        start, end = _moment(self._times[0]), _moment(self._times[-1])
+        about = About(processes=processes, captured_at=start, ended_at=end, is_replayed=True)
+        problems = unreadable_rows(self._garbled_lines, "a value is no number in the table's locale")
+        problems += filter(None, [self._notation.doubt, _missing_durations(rows, headlines)])
+        notes = [f"{self._layout}; decimal {'point' if self._notation.decimal == '.' else 'comma'}; units as printed"]
+        if about.captured_at:
+            notes.append("ncu prints launch times with no zone: UTC assumed")
+        if not headlines.is_listed("duration_ns"):
+            notes.append("no duration was measured: add `--metrics gpu__time_duration.sum`")
+        return Reading([Capture(about, tables)], problems, notes)
+
+    def _add_launches(self, launches: dict[str, list[str | None]], metrics: pa.Table) -> None:
+        processes, names = _processes(launches, metrics, self._launch_count)
+        positions = [self._processes.setdefault(process, len(self._processes)) for process in processes]
+        columns = {"process": positions, "process_name": names, **_described(launches)}
+        types = KERNEL_LAUNCHES.read.schema
+        self._parts["launches"].append(pa.table(columns, pa.schema([types.field(name) for name in columns])))
+        self._times += [launches["time"][0], launches["time"][-1]]
+        self._is_summary |= any(launches["invocations"])
+        self._launch_count += len(processes)
 
 
 def _whole(cell: str | None) -> int | None:
@@ -61,11 +107,12 @@ def _whole(cell: str | None) -> int | None:
 
 
 def _described(launches: dict[str, list[str | None]]) -> dict[str, object]:
-    ids = [_whole(cell) for cell in launches["id"]]
+    ranges, kernels = split_ranged(pa.array(launches["kernel"], pa.string()))
+    cells = zip(launches["nvtx"], ranges.to_pylist() if ranges else [None] * len(kernels), strict=True)
     return {
-        "launch_id": ids if None not in ids and len(set(ids)) == len(ids) else np.arange(len(ids)),
-        "kernel": launches["kernel"],
-        "nvtx_range": [_innermost_range(cell) for cell in launches["nvtx"]],
+        "launch_id": [_whole(cell) for cell in launches["id"]],
+        "kernel": kernels,
+        "nvtx_range": [_innermost_range(cell) or own or None for cell, own in cells],
         "launches": [_whole(cell) or 1 for cell in launches["invocations"]],
         "context_id": [_whole(cell) for cell in launches["context"]],
         "stream_id": [_whole(cell) for cell in launches["stream"]],
@@ -90,23 +137,33 @@ def _innermost_range(cell: str | None) -> str | None:
     return (name if domain == "<default domain>" else f"{domain}:{name}") or None
 
 
-def _processes(launches: dict[str, list[str | None]], metrics: pa.Table) -> tuple[list[Process], list[str | None]]:
+def _processes(
+    launches: dict[str, list[str | None]], metrics: pa.Table, first: int
+) -> tuple[list[Process], list[str | None]]:
     """Each launch's process, and its program's name."""
     gpu_names = _attribute(metrics, "display_name", "text_value")
     address = [_attribute(metrics, f"pci_{part}_id", "value") for part in ("domain", "bus", "device")]
     processes, names = [], []
     fields = zip(*(launches[field] for field in ("pid", "process_name", "host", "device", "gpu_name")), strict=True)
-    for launch, (pid, name, host, device, gpu_name) in enumerate(fields):
+    for launch, (pid, name, host, device, gpu_name) in enumerate(fields, first):
         if not pid and (labelled := _GUI_PROCESS.fullmatch(name or "")):
             pid, name = labelled.groups()
         gpu_name, pci_bus_id = gpu_name or gpu_names.get(launch), _pci_bus_id(*(part.get(launch) for part in address))
         processes.append(Process(None, host_name(host), _whole(pid), _whole(device), gpu_name, None, pci_bus_id))
         names.append(name)
-    # A launch that failed, or was cut short, lacks its GPU's attributes and is still the same process.
+    return processes, names
+
+
+def _merged(stated: list[Process]) -> tuple[list[Process], pa.Array]:
+    """A launch that failed lacks its GPU's attributes, and is still of the same process. Gives each one's position."""
     fullest: dict[object, Process] = {}
-    for process in sorted(dict.fromkeys(processes), key=lambda each: (not each.pci_bus_id, not each.gpu_name)):
+    for process in sorted(stated, key=lambda each: (not each.pci_bus_id, not each.gpu_name)):
         fullest.setdefault((process.node, process.pid, process.device), process)
-    return [each if each.pci_bus_id else fullest[each.node, each.pid, each.device] for each in processes], names
+    merged = [
+        each if each.pci_bus_id and each.gpu_name else fullest[each.node, each.pid, each.device] for each in stated
+    ]
+    positions = {process: position for position, process in enumerate(dict.fromkeys(merged))}
+    return list(positions), pa.array([positions[process] for process in merged], pa.int64())
 
 
 def _attribute(metrics: pa.Table, name: str, column: str) -> dict[int, Any]:
@@ -132,11 +189,15 @@ def _integers(values: NDArray[np.float64]) -> pa.Array:
     return pa.array(np.rint(np.where(fits, values, 0)).astype(np.int64), mask=~fits)
 
 
-def _of_launches(rows: pa.Table, launches: pa.Table) -> pa.Table:
-    kernel = pc.utf8_slice_codeunits(launches["kernel"], 0, NAME_LENGTH)
-    for name, values in (("process", launches["process"]), ("launch_id", launches["launch_id"]), ("kernel", kernel)):
-        rows = rows.append_column(name, values.take(rows["launch"]))
-    return rows.drop_columns("launch")
+def _of_launches(facts: Facts, parts: list[pa.Table], launches: pa.Table) -> pa.Table:
+    """Swaps each row's `launch` for that launch's columns, a part at a time."""
+    columns = {name: launches[name].combine_chunks() for name in ("process", "launch_id")}
+    columns["kernel"] = pc.utf8_slice_codeunits(launches["kernel"], 0, NAME_LENGTH).combine_chunks()
+    for index, rows in enumerate(parts):
+        for name, values in columns.items():
+            rows = rows.append_column(name, values.take(rows["launch"]))
+        parts[index] = facts.read.conform(rows.drop_columns("launch"))
+    return pa.concat_tables(parts)
 
 
 def _kernel_times(launches: pa.Table, headlines: Headlines, is_summary: bool) -> pa.Table:

@@ -1,42 +1,62 @@
 """ncu's CSV: the details page (a row per metric), the raw page (a row per launch) and the GUI's exports."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 from numpy.typing import NDArray
 
 from ....schemas.ncu import NAME_LENGTH
 from ..delimited import DELIMITERS, Delimited, as_mask, find_tables, lines_holding, split_header
+from .headers import GUI_LABEL, GUI_NAMES, respelled
 from .page import FINDINGS, LAUNCH_FIELDS, LAUNCHES, METRICS, WHOLE_NUMBER, Page, table_of
 
-_HEADER_START = re.compile(r'"(ID"[,;\t]")?Process ID"[,;\t]"')
+_HEADER_START = re.compile(r'"(ID"[,;\t]")?Process ID"[,;\t]"', re.IGNORECASE)
 _ROW_JOINT = re.compile(r' (?<=" )"')
 _NVTX_COLUMNS = LAUNCH_FIELDS["nvtx"]
-_GUI_NAMES = ("Function Name", "Demangled Name")
 _LAUNCH_COLUMNS = {"", "Original Demangled Name"}.union(*LAUNCH_FIELDS.values())
-_GUI_LABEL = re.compile(r"(.*) \[([^\[\]]*)\](?: \([^()]*\))?")  # `gpu__time_duration.sum [us]`
 
 
 def has_csv_page(text: str) -> bool:
     headers = (_ROW_JOINT.split(_from_header(line), 1)[0] for line in _header_lines(text))
     if any(_is_header(split_header(header)) for header in headers):
         return True
-    return _is_gui_export(text) and any(_is_gui_header(split_header(line)) for line in _id_lines(text))
+    return is_gui_export(text) and any(_is_gui_header(split_header(line)) for line in _id_lines(text))
 
 
-def csv_pages(text: str) -> Iterator[Page]:
+def csv_pages(blocks: Iterable[str]) -> Iterator[Page]:
+    """The command line's tables, a piece at a time."""
+    launch_numbers: dict[int, int] = {}
+    units: list[str | None] = []
+    launch_count = 0
+    for table in find_tables(map(_with_rows_restored, blocks), ["Kernel Name"], _is_header):
+        table = replace(table, names=respelled(table.names))
+        if not table.continues:
+            launch_numbers, units, launch_count = {}, [], 0
+        if "Metric Name" in table.names:
+            page = _long_page(table, launch_numbers)
+        else:
+            units = units if launch_count or any(units) else _units(table)
+            page = _wide_page(table, "raw page CSV", units, launch_count)
+        launch_count += len(page.launches)
+        yield replace(page, continues=table.continues)
+
+
+def gui_pages(text: str) -> Iterator[Page]:
+    for table in find_tables([text], ["ID"], _is_gui_header):
+        table = replace(table, names=respelled(table.names))
+        yield _transposed_page(table) if table.names[1].isdecimal() else _wide_page(table, "GUI export", _units(table))
+
+
+def _with_rows_restored(text: str) -> str:
     for line in _header_lines(text):
         if (restored := _rows_restored(_from_header(line))) != line:
             text = text.replace(line, restored, 1)
-    for table in find_tables(text, ["Kernel Name"], _is_header):
-        yield _long_page(table) if "Metric Name" in table.names else _wide_page(table, "raw page CSV")
-    if _is_gui_export(text):
-        for table in find_tables(text, ["ID"], _is_gui_header):
-            yield _transposed_page(table) if table.names[1].isdecimal() else _wide_page(table, "GUI export")
+    return text
 
 
 def _header_lines(text: str) -> list[str]:
@@ -44,10 +64,11 @@ def _header_lines(text: str) -> list[str]:
 
 
 def _id_lines(text: str) -> Iterator[str]:
-    return (line for line in lines_holding(text, ["ID"]).values() if line.lstrip('"').startswith("ID"))
+    return (line for line in lines_holding(text, ["ID"]).values() if line.lstrip('"')[:2].upper() == "ID")
 
 
 def _is_header(names: list[str]) -> bool:
+    names = respelled(names)
     if "Kernel Name" not in names or not ("ID" in names or "Invocations" in names):
         return False
     if "Metric Name" in names:
@@ -55,14 +76,14 @@ def _is_header(names: list[str]) -> bool:
     return "Process ID" in names or any("__" in name for name in names)
 
 
-def _is_gui_export(text: str) -> bool:
-    return any(name in text for name in _GUI_NAMES) and ("gpu__" in text or "Duration [" in text)
+def is_gui_export(text: str) -> bool:
+    return bool(lines_holding(text, GUI_NAMES) and lines_holding(text, ("gpu__", "Duration [")))
 
 
 def _is_gui_header(names: list[str]) -> bool:
-    if len(names) < 2 or names[0] != "ID":
+    if len(names) < 2 or names[0].upper() != "ID":
         return False
-    return all(name.isdecimal() for name in names[1:]) or any(name in names for name in _GUI_NAMES)
+    return all(name.isdecimal() for name in names[1:]) or not set(GUI_NAMES).isdisjoint(respelled(names))
 
 
 def _from_header(line: str) -> str:
@@ -111,7 +132,8 @@ def _null_if_blank(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
-def _long_page(table: Delimited) -> Page:
+def _long_page(table: Delimited, launch_numbers: dict[int, int]) -> Page:
+    """`launch_numbers` has the launches of the earlier pieces, by a hash of what identifies them, and gains these."""
     value = "Metric Value" if "Metric Value" in table.names else "Average"
     table, unreadable = _launch_rows(table, table.names.index(value) + 1)
     unfinished_line = table.rows.line_ending_in(table.names.index(value))
@@ -121,8 +143,11 @@ def _long_page(table: Delimited) -> Page:
     )
     identity = ("id", "pid", "host", "kernel") if "ID" in table.names else fields
     keys = pc.binary_join_element_wise(*(fields[name] for name in identity), "\n", null_handling="replace")
-    launch = keys.dictionary_encode().indices.cast(pa.int64())
-    first_rows = np.unique(launch.to_numpy(), return_index=True)[1]
+    distinct, known = keys.dictionary_encode(), len(launch_numbers)
+    hashes = map(xxhash.xxh3_64_intdigest, distinct.dictionary.cast(pa.binary()).to_pylist())
+    numbers = np.array([launch_numbers.setdefault(key, len(launch_numbers)) for key in hashes], np.int64)
+    launch = pa.array(numbers).take(distinct.indices)
+    first_rows = np.unique(distinct.indices.to_numpy(), return_index=True)[1][numbers >= known]
     metrics = table_of(
         METRICS,
         launch=launch,
@@ -159,16 +184,19 @@ def _findings(table: Delimited, launch: pa.Array) -> pa.Table:
     )
 
 
-def _wide_page(table: Delimited, layout: str) -> Page:
-    width = len(table.names)
-    has_units_row = len(table.rows) > 0 and table.column(*LAUNCH_FIELDS["kernel"])[0].as_py() == ""
-    names, units = _names_and_units(table.names)
-    if has_units_row:
-        units = table.rows.where(np.arange(len(table.rows)) == 0).grid(width).to_pylist()
+def _units(table: Delimited) -> list[str | None]:
+    """From the row below the header, which names no kernel, or else from the header."""
+    if len(table.rows) and table.column(*LAUNCH_FIELDS["kernel"])[0].as_py() == "":
+        return list(table.rows.where(np.arange(len(table.rows)) == 0).grid(len(table.names)).to_pylist())
+    return _names_and_units(table.names)[1]
+
+
+def _wide_page(table: Delimited, layout: str, units: list[str | None], first_launch: int = 0) -> Page:
+    width, names = len(table.names), _names_and_units(table.names)[0]
     launches, unreadable = _launch_rows(table, width)
     rows = launches.without_unfinished_cell().rows
     lines = np.broadcast_to(rows.line_numbers[:, None], (len(rows), width))
-    page = _grid_page(layout, names, units, rows.grid(width), lines)
+    page = _grid_page(layout, names, units, rows.grid(width), lines, first_launch)
     return replace(page, unreadable_lines=unreadable, unfinished_line=launches.rows.line_ending_in(width - 1))
 
 
@@ -178,7 +206,7 @@ def _transposed_page(table: Delimited) -> Page:
     rows = table.rows.where(is_whole)
     unfinished_line = rows.line_ending_in(width - 1)
     rows = rows.without_unfinished_cell()
-    names, units = _names_and_units(["ID", *rows.column(0).to_pylist()])
+    names, units = _names_and_units(respelled(["ID", *rows.column(0).to_pylist()]))
     cells = pa.concat_arrays([pa.array(table.names), rows.grid(width)])
     by_launch = np.arange(len(cells)).reshape(-1, width).T[1:]
     lines = np.broadcast_to(np.append(table.line_number, rows.line_numbers), by_launch.shape)
@@ -188,7 +216,7 @@ def _transposed_page(table: Delimited) -> Page:
 
 def _names_and_units(labels: list[str]) -> tuple[list[str], list[str | None]]:
     labels = [label[:NAME_LENGTH] for label in labels]
-    matches = [_GUI_LABEL.fullmatch(label) if " [" in label else None for label in labels]
+    matches = [GUI_LABEL.fullmatch(label) if " [" in label else None for label in labels]
     names = [match[1] if match else label for match, label in zip(matches, labels, strict=True)]
     return names, [match[2] if match else None for match in matches]
 
@@ -199,6 +227,7 @@ def _grid_page(
     units: list[str | None],
     cells: pa.Array,
     lines: NDArray[np.int64],
+    first_launch: int = 0,
 ) -> Page:
     """From one cell per launch and name, launch after launch."""
     count, width = lines.shape
@@ -209,7 +238,7 @@ def _grid_page(
     name_of_cell = np.tile(metric_positions, count)
     metrics = table_of(
         METRICS,
-        launch=np.repeat(np.arange(count), len(metric_positions)),
+        launch=np.repeat(first_launch + np.arange(count), len(metric_positions)),
         line=lines[:, metric_positions].ravel(),
         metric=pa.array(names, pa.string()).take(name_of_cell),
         unit=pa.array(units, pa.string()).take(name_of_cell),

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..delimited import as_mask
+from ..launches import distinct_rows
 from ..numbers import Notation, notation_of
 from .units import base_unit
 
@@ -46,7 +47,7 @@ class Measures:
     unreadable_lines: list[int]
 
 
-def measure(metrics: pa.Table) -> Measures:
+def measure(metrics: pa.Table, earlier: Notation | None) -> Measures:
     units = metrics["unit"].combine_chunks().dictionary_encode(null_encoding="encode")
     bases = [base_unit(unit) for unit in units.dictionary.to_pylist()]
     unit = pa.array([name for name, _ in bases], pa.string()).take(units.indices)
@@ -55,7 +56,7 @@ def measure(metrics: pa.Table) -> Measures:
     distinct = pc.replace_substring_regex(pc.utf8_trim_whitespace(printed.dictionary), _DECORATED, r"\1\2")
     # ncu prints no count with three decimals, so there `1,234` and `1.234` are both thousands.
     is_count = (scale == 1) & as_mask(pc.is_in(unit, pa.array(["ns", "byte", "cycle", "inst", "sector", "thread"])))
-    notation = notation_of(distinct, whole=[distinct.take(pc.unique(printed.indices.filter(is_count)))])
+    notation = notation_of(distinct, whole=[distinct.take(pc.unique(printed.indices.filter(is_count)))]).after(earlier)
     numbers = notation.floats(distinct)
     texts = pc.if_else(pc.or_(pc.is_valid(numbers), pc.is_in(distinct, _NO_VALUE)), None, distinct)
     text_value = texts.take(printed.indices)
@@ -79,18 +80,24 @@ def _scaled(numbers: pa.Array, scale: NDArray[np.float64]) -> pa.Array:
     return pa.array(values, mask=~np.isfinite(values))
 
 
+def headline_rows(rows: pa.Table) -> pa.Table:
+    """What `Headlines` needs of a page's measures."""
+    kept = rows.drop_columns(["section", "text_value"]).filter(pc.is_in(rows["metric"], _HEADLINE_NAMES))
+    for name in ("metric", "unit"):
+        kept = kept.drop_columns(name).append_column(name, kept[name].dictionary_encode())
+    return kept
+
+
 class Headlines:
     """Looks up a figure for every launch; NaN where it was not measured."""
 
     def __init__(self, rows: pa.Table, launch_count: int) -> None:
-        self._rows = rows.filter(pc.is_in(rows["metric"], _HEADLINE_NAMES))
+        self._rows = rows
         self._launch_count = launch_count
-        self._launches = self._rows["launch"].to_numpy()
-        self._positions: dict[tuple[str, str | None], list[int]] = {}
-        for position, key in enumerate(
-            zip(self._rows["metric"].to_pylist(), self._rows["unit"].to_pylist(), strict=True)
-        ):
-            self._positions.setdefault(key, []).append(position)
+        self._launches = rows["launch"].to_numpy()
+        firsts, kinds = distinct_rows([rows["metric"], rows["unit"]])
+        keys = zip(rows["metric"].take(firsts).to_pylist(), rows["unit"].take(firsts).to_pylist(), strict=True)
+        self._positions = {key: np.flatnonzero(kinds.to_numpy() == kind) for kind, key in enumerate(keys)}
 
     def is_listed(self, figure: str) -> bool:
         unit, names = HEADLINES[figure]
@@ -103,9 +110,10 @@ class Headlines:
         found = np.full(self._launch_count, np.nan)
         if column in self._rows.column_names:
             unit, names = HEADLINES[figure]
-            for positions in filter(None, (self._positions.get((name, unit)) for name in reversed(names))):
+            for name in (name for name in reversed(names) if (name, unit) in self._positions):
+                positions = self._positions[name, unit]
                 values = self._rows[column].to_numpy()[positions]
-                is_measured = values >= 0
+                is_measured = values > 0 if unit == "ns" else values >= 0  # no kernel takes no time
                 found[self._launches[positions][is_measured]] = values[is_measured]
         return found
 

@@ -37,7 +37,7 @@ FINDINGS = _schema("launch", "section", "rule", "severity", "description", "spee
 
 @dataclass
 class Page:
-    """One run of ncu. `launch`, in the metrics and findings, is a row of `launches`."""
+    """One run of ncu, or a piece of one. `launch`, in the metrics and findings, counts the run's `launches`."""
 
     layout: str
     launches: pa.Table
@@ -45,6 +45,7 @@ class Page:
     findings: pa.Table = field(default_factory=FINDINGS.empty_table)
     unreadable_lines: list[int] = field(default_factory=list)
     unfinished_line: int | None = None  # the file ends in a value on this line, which was left out
+    continues: bool = False  # the page before it, whose launches it does not list again
 
 
 def table_of(schema: pa.Schema, **columns: object) -> pa.Table:

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from ..numbers import NANOSECONDS_PER
 
-_PREFIXED = re.compile(r"([KkMGTP]?)(byte|hz|Hz|cycle|sector|inst|request|flop|op)s?")
-_PREFIXES = {"": 1.0, "K": 1e3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
+_PREFIXED = re.compile(r"([KkMmGgTtPp]?)(byte|hz|Hz|cycle|sector|inst|request|flop|op)s?")
+_PREFIXES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
 
 
 @lru_cache(maxsize=1024)
@@ -28,5 +28,5 @@ def _unprefixed(unit: str) -> tuple[str, float]:
     if unit in NANOSECONDS_PER:
         return "ns", float(NANOSECONDS_PER[unit])
     if prefixed := _PREFIXED.fullmatch(unit):
-        return prefixed[2].lower(), _PREFIXES[prefixed[1]]
+        return prefixed[2].lower(), _PREFIXES[prefixed[1].lower()]
     return unit, 1.0

@@ -9,12 +9,12 @@ from ..delimited import lines_holding, unreadable_rows
 from .captures import jobs_of
 from .facts import capture_of
 from .headers import LONGEST_HEADER, MARKERS, text_header
-from .kernel_tables import KernelTable, Remarks, kernel_table
-from .layouts import holds_json_table, json_tables, text_tables
-from .logs import logs_in, without_prefix
+from .kernel_tables import KernelTable, Remarks
+from .logs import without_prefix
+from .pieces import kernel_tables
 
 _BANNERS = (".sqlite] with [", "' stats report", "ERROR: Specified input file (", "does not contain CUDA kernel data")
-_JSON_TITLE = re.compile(r'"(?:Total Time ?\(\w+\)|KAvg \(\w+\)|GrdX|Kernel Dur \(\w+\))": ?[\d"n]')
+_JSON_TITLE = re.compile(r'"(?:Total Time ?\(\w+\)|KAvg \(\w+\)|GrdX|Kernel Dur \(\w+\))": ?[\d"n]', re.I)
 _JSON_LOOKAHEAD = 1 << 17
 _MOST_REMARKS = 20
 
@@ -34,20 +34,16 @@ def _is_header(line: str) -> bool:
     if _JSON_TITLE.search(line):
         return True
     line = without_prefix(line[: LONGEST_HEADER + 1])
-    if line.lstrip(' \t|"').startswith(("Time (%)", "Time(%)")) and "Total Time" in line:
+    if line.lstrip(' \t|"').lower().startswith(("time (%)", "time(%)")) and "total time" in line.lower():
         return True
     return text_header(line) is not None
 
 
 def read(content: Content) -> Reading:
     remarks = Remarks()
-    tables: list[KernelTable] = []
-    for log in logs_in(content.text):
-        printed = [*text_tables(log), *(json_tables(log.text, content) if holds_json_table(log) else ())]
-        tables += [kernel_table(table, log, remarks) for table in sorted(printed, key=lambda table: table.position)]
-    tables = [table for table in tables if len(table)]
+    tables = [table for table in kernel_tables(content, remarks) if len(table)]
     jobs = jobs_of(tables)
-    captures = [capture_of(job) for job in jobs]
+    captures = [capture_of(job, remarks.problems) for job in jobs]
     problems = [*unreadable_rows(remarks.unreadable), *remarks.problems]
     if lines := remarks.inconsistent:
         problems.append(
@@ -56,7 +52,7 @@ def read(content: Content) -> Reading:
     if not captures:
         if remarks.unreadable:
             raise BadReport(problems[0])
-        problems.append(_why_empty(content.text))
+        problems.append(_why_empty(content.head.text))
     notes = [*_notes(tables, sum(len(job.profiles) for job in jobs)), *remarks.notes]
     return Reading(captures, *(list(dict.fromkeys(each))[:_MOST_REMARKS] for each in (problems, notes)))
 
@@ -88,4 +84,4 @@ _REPORT_NAMES = (
     r"|(?:cuda_)?kern_?exec_?(?:sum|trace))(?:_(?:nvtx-name|base|mangled))*|stats"
 )
 
-READER = Reader("nsys_stats", 2, "nsys", recognises, read, report_names=_REPORT_NAMES)
+READER = Reader("nsys_stats", 3, "nsys", recognises, read, report_names=_REPORT_NAMES)

@@ -12,13 +12,15 @@ from msgspec.structs import replace
 from ....schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from ....schemas.nvtx import RANGE_KERNEL_STATS
 from ..contract import About, Capture, Process
-from ..launches import launch_facts
+from ..impossible import possible_launches, possible_totals
+from ..launches import distinct_rows, launch_facts
 from .captures import Job, Profile
 from .figures import ELLIPSIS, TIMES
 from .kernel_tables import KernelTable
 from .nesting import outermost_rows
 
 _DEVICE = re.compile(r"(?P<name>.*) \((?P<index>\d{1,6})\)|(?P<bare>\d{1,6})")
+_OWNER_FIELDS = ("rank", "node", "pid", "device")
 _COARSEST_EXACT = 0.01  # a total that may be off by a larger share is an estimate
 _COARSEST_START_NS = 1000
 _UNFILTERED = 0.99  # a table with a smaller share of the capture's launches went through `grep` or `head`
@@ -27,6 +29,7 @@ _UNFILTERED = 0.99  # a table with a smaller share of the capture's launches wen
 @dataclass
 class _Builder:
     job: Job
+    problems: list[str]
     processes: dict[Process, int] = field(default_factory=dict)
     parts: dict[str, list[pa.Table]] = field(default_factory=lambda: defaultdict(list))
 
@@ -38,25 +41,33 @@ class _Builder:
         places = self._places(profile, stated)
         for table in dict.fromkeys(filter(None, (best, finest, ranges))):
             if table is finest and stated:
-                process = pa.array(places, pa.int64()).take(owner_of_row)
+                process = pa.array(places, pa.int32()).take(owner_of_row)
             else:
-                process = pa.repeat(pa.scalar(places[0] if len(places) == 1 else None, pa.int64()), len(table))
+                process = pa.repeat(pa.scalar(places[0] if len(places) == 1 else None, pa.int32()), len(table))
             facts = self._facts(table, process, has_timeline=table is finest or len(stated) <= 1)
             if table is not best:
-                times = facts.pop(KERNEL_TIMES.name)
-                facts |= {PROCESS_KERNEL_TIMES.name: times} if table is finest else {}
+                times = facts.pop(KERNEL_TIMES.name, None)
+                facts |= {PROCESS_KERNEL_TIMES.name: times} if times and table is finest else {}
             for name, rows in facts.items():
                 self.parts[name].append(rows)
 
     def _facts(self, table: KernelTable, process: pa.Array, has_timeline: bool) -> dict[str, pa.Table]:
         if table.header.is_trace:
-            return launch_facts(_launches(table, process, has_timeline))
+            launches, problems = possible_launches(_launches(table, process, has_timeline), _tick_ns(table))
+            self.problems += problems
+            return launch_facts(launches)
         times = _kernel_times(table, process)
         if not _is_nested(table):
-            return {KERNEL_TIMES.name: times}
+            return {KERNEL_TIMES.name: self._possible(table, times)}
         is_outermost = pa.array(outermost_rows(table))
         ranges = _range_kernel_stats(table, times, is_outermost)
-        return {KERNEL_TIMES.name: times.filter(is_outermost), RANGE_KERNEL_STATS.name: ranges}
+        return {KERNEL_TIMES.name: self._possible(table, times.filter(is_outermost)), RANGE_KERNEL_STATS.name: ranges}
+
+    def _possible(self, table: KernelTable, times: pa.Table) -> pa.Table:
+        if _tick_ns(table) <= 1:  # in a coarser unit, a zero may be a rounding
+            times, problems = possible_totals(times)
+            self.problems += problems
+        return times
 
     def _places(self, profile: Profile, stated: list[Process]) -> list[int]:
         """Where a profile's processes are in the capture's list."""
@@ -70,8 +81,8 @@ class _Builder:
         return [self.processes.setdefault(process, len(self.processes)) for process in placed]
 
 
-def capture_of(job: Job) -> Capture:
-    builder = _Builder(job)
+def capture_of(job: Job, problems: list[str]) -> Capture:
+    builder = _Builder(job, problems)
     for profile in job.profiles:
         builder.add(profile)
     nodes = {profile.node for profile in job.profiles}
@@ -88,7 +99,7 @@ def _best_and_finest(process_counts: dict[KernelTable, int]) -> tuple[KernelTabl
     whole = [table for table in process_counts if _is_nested(table) or table.launches >= _UNFILTERED * fullest]
     finest = max(whole, key=lambda table: (process_counts[table], _is_nested(table), table.header.is_trace))
     best = max(
-        whole, key=lambda table: (_is_exact(table), table.launches == fullest, table is finest, -_rounding(table))
+        whole, key=lambda table: (_is_exact(table), table.launches == fullest, table is finest, -_tick_ns(table))
     )
     return best, finest if process_counts[finest] else best
 
@@ -101,24 +112,22 @@ def _is_exact(table: KernelTable) -> bool:
     return not _is_nested(table) and (table.header.is_trace or "total" in table.header.fields)
 
 
-def _rounding(table: KernelTable) -> float:
-    return float(table.figures["total"].slack.min())
+def _tick_ns(table: KernelTable) -> float:
+    """What its times are rounded to."""
+    return 2 * float(table.figures["total"].slack.min())
 
 
 def _owners(table: KernelTable) -> tuple[list[Process], pa.Array]:
     """The processes that the rows name, and each row's place among them."""
-    if table.text.keys().isdisjoint(("rank", "node", "pid", "device")):
-        return [], pa.nulls(len(table), pa.int64())
-    columns = [table.ids("rank"), table.names("node"), table.ids("pid"), table.names("device")]
-    keys = pc.binary_join_element_wise(*(column.cast(pa.string()).fill_null("") for column in columns), "\n")
-    encoded = pc.dictionary_encode(keys)
-    _, firsts = np.unique(np.asarray(encoded.indices), return_index=True)
-    stated = [
-        _process(*values) for values in zip(*(column.take(firsts).to_pylist() for column in columns), strict=True)
-    ]
+    if table.text.keys().isdisjoint(_OWNER_FIELDS):
+        return [], pa.nulls(len(table), pa.int32())
+    firsts, kind_of_row = distinct_rows([table.text[name] for name in _OWNER_FIELDS if name in table.text])
+    samples = table.take(firsts)
+    columns = [samples.ids("rank"), samples.names("node"), samples.ids("pid"), samples.names("device")]
+    stated = [_process(*values) for values in zip(*(column.to_pylist() for column in columns), strict=True)]
     owners = {process: None for process in stated if process != Process()}
     places = {process: place for place, process in enumerate(owners)}
-    return list(owners), pa.array([places.get(process) for process in stated], pa.int64()).take(encoded.indices)
+    return list(owners), pa.array([places.get(process) for process in stated], pa.int32()).take(kind_of_row)
 
 
 def _process(rank: int | None, node: str | None, pid: int | None, device: str | None) -> Process:

@@ -29,6 +29,10 @@ class Figures:
     growth: Floats  # what one more hidden digit, or group of digits, would multiply the value by; 1 if it has none
     is_cut: Mask
 
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.values, self.slack, self.growth, self.is_cut
+
     def where(self, keep: Mask) -> "Figures":
         return Figures(self.values[keep], self.slack[keep], self.growth[keep], self.is_cut[keep])
 
@@ -46,7 +50,7 @@ class Figures:
         self.values[(self.growth > 1) & ((self.values - self.slack) * self.growth <= ceiling)] = np.nan
 
 
-def read_figures(table: Printed, default_scale: int) -> tuple[dict[str, Figures], Notation]:
+def read_figures(table: Printed, default_scale: int, earlier: Notation | None) -> tuple[dict[str, Figures], Notation]:
     """Every numeric field; those that the table lacks are all NaN. One pass reads all columns."""
     fields = [field for field in ("share", *TIMES, *_COUNTS) if field in table.cells]
     length = len(table.line_numbers)
@@ -58,7 +62,7 @@ def read_figures(table: Printed, default_scale: int) -> tuple[dict[str, Figures]
     is_cut = as_mask(pc.ends_with(text, ELLIPSIS))
     whole = [table.cells[field] for field in ("launches", "stream") if field in table.cells]
     whole += [table.cells[field] for field in ("total", "duration") if table.header.scales.get(field) == 1]
-    notation = Notation() if table.header.layout == JSON else notation_of(text, whole=whole)
+    notation = Notation() if table.header.layout == JSON else notation_of(text, whole=whole).after(earlier)
 
     values = np.array(notation.floats(text), np.float64)
     decimals = _decimals(text, notation)
@@ -107,6 +111,7 @@ def recover_cut_starts(start: Figures) -> None:
     if len(cut):
         values = start.values[cut]
         rollovers = np.cumsum(np.r_[False, values[1:] < values[:-1] / 2])
+        start.values = start.values.copy()
         start.values[cut] = values * start.growth[cut] ** rollovers
 
 

@@ -1,16 +1,18 @@
 """Turns a printed table into typed rows of kernels, and says which lines could not be read."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...intervals import Integers
 from ..delimited import as_mask
-from ..numbers import NANOSECONDS_PER
-from .figures import ELLIPSIS, TIMES, Figures, Floats, Mask, read_figures, recover_cut_starts, recover_cut_statistics
+from ..numbers import NANOSECONDS_PER, Notation
+from ..ranged_names import split_ranged
+from .figures import ELLIPSIS, TIMES, Figures, Floats, Mask, read_figures, recover_cut_statistics
 from .headers import PIPES, SPACES, Header
 from .layouts import Printed
 from .logs import Log, Origin
@@ -38,7 +40,7 @@ class KernelTable:
     header: Header
     origin: Origin
     rank: int | None
-    text: dict[str, pa.Array]  # the cells as printed, times aside
+    text: dict[str, pa.Array]  # the cells as printed, times aside; those of a long table as dictionaries
     figures: dict[str, Figures]
 
     def __len__(self) -> int:
@@ -51,6 +53,10 @@ class KernelTable:
     @cached_property
     def total_ns(self) -> float:
         return float(self.figures["total"].values.sum())
+
+    def take(self, rows: Integers) -> "KernelTable":
+        figures = {name: Figures(*(each[rows] for each in column.arrays)) for name, column in self.figures.items()}
+        return replace(self, text={name: cells.take(rows) for name, cells in self.text.items()}, figures=figures)
 
     def floats(self, field: str) -> pa.Array:
         values = self.figures[field].values
@@ -67,8 +73,46 @@ class KernelTable:
         """Null where blank."""
         if field not in self.text:
             return pa.nulls(len(self), pa.string())
-        names = self.text[field]
+        names = self.text[field].cast(pa.string())
         return names.take(pa.array(np.arange(len(self)), mask=np.asarray(pc.binary_length(names)) == 0))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The kernels' rows of one table in one block."""
+
+    text: dict[str, pa.Array]
+    figures: dict[str, Figures]
+    notation: Notation
+    scale: int  # of the columns that state no unit
+
+
+@dataclass
+class Share:
+    """At most how much of the report's time a table holds, by its largest percentage. Users pipe tables to `head`."""
+
+    _total: float = 0
+    _largest: tuple[float, float] = (0, 0)  # a row's time and percentage
+    _has_fractions: bool = False  # in some locales nsys drops them and prints `,0`
+    _is_unknown: bool = False
+
+    def add(self, percentages: Floats, totals: Floats) -> None:
+        if len(totals):
+            self._total += totals.sum()
+            self._largest = max(self._largest, (totals.max(), percentages[totals.argmax()]))
+            self._has_fractions |= bool((percentages != np.round(percentages)).any())
+            self._is_unknown |= bool(np.isnan(percentages).any())
+
+    @property
+    def shown(self) -> float:
+        time, percentage = self._largest
+        if self._is_unknown or not time > 0:
+            return 1.0
+        return float((percentage + (0.1 if self._has_fractions else 1.0)) / 100 * self._total / time)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.shown >= _WHOLE_SHARE
 
 
 def _is_sound(values: Floats) -> Mask:
@@ -80,21 +124,19 @@ def _integers(values: Floats) -> pa.Array:
     return pa.array(np.where(is_sound, values, 0).round().astype(np.int64), mask=~is_sound)
 
 
-def kernel_table(printed: Printed, log: Log, remarks: Remarks) -> KernelTable:
-    header = printed.header
+def read_piece(printed: Printed, log: Log, remarks: Remarks, share: Share, earlier: Piece | None) -> Piece:
+    scale = earlier.scale if earlier else _default_scale(printed, log, remarks)
     with np.errstate(all="ignore"):
-        figures, notation = read_figures(printed, _default_scale(printed, log, remarks))
-        _complete(figures, header)
+        figures, notation = read_figures(printed, scale, earlier.notation if earlier else None)
+        _complete(figures, printed.header)
         is_row, is_consistent = _rows(printed, figures)
-        share = _share_shown(figures, is_row)
-    if share < _WHOLE_SHARE:
-        line = log.line_in_file(printed.line_number)
-        remarks.notes.append(f"the table at line {line} shows only {share:.0%} of its time: rows were left out")
-    remarks.problems += filter(None, [notation.doubt])
-    remarks.unreadable += map(log.line_in_file, _damaged_lines(printed, is_row))
+    share.add(figures["share"].values[is_row], figures["total"].values[is_row])
+    if is_row.any() or not earlier:  # else these are the log's lines, below the table's end
+        remarks.problems += filter(None, [notation.doubt])
+        remarks.unreadable += map(log.line_in_file, _damaged_lines(printed, is_row))
     remarks.inconsistent += map(log.line_in_file, printed.line_numbers[is_row & ~is_consistent].tolist())
     if printed.unfinished_line:
-        _judge_ending(printed, is_row, share, log.line_in_file(printed.unfinished_line), remarks)
+        _judge_ending(printed, is_row, share.shown, log.line_in_file(printed.unfinished_line), remarks)
 
     keep = is_row & _is_kernel(printed)
     if (keep != is_row).any():
@@ -105,7 +147,10 @@ def kernel_table(printed: Printed, log: Log, remarks: Remarks) -> KernelTable:
     if not keep.all():
         figures = {name: column.where(keep) for name, column in figures.items()}
         text = {name: cells.filter(keep) for name, cells in text.items()}
-    return KernelTable(header, log.origin_at(printed.position), log.rank, text, figures)
+    ranges, text["kernel"] = split_ranged(text["kernel"])
+    if not printed.header.is_trace and "range" not in text:
+        text["range"] = ranges or pa.repeat("", len(text["kernel"]))
+    return Piece(text, figures, notation, scale)
 
 
 def _default_scale(printed: Printed, log: Log, remarks: Remarks) -> int:
@@ -126,8 +171,7 @@ def _complete(figures: dict[str, Figures], header: Header) -> None:
     """Give every table `launches` and `total`."""
     launches, mean = figures["launches"], figures["mean"]
     if header.is_trace:
-        recover_cut_starts(figures["start"])
-        figures["total"], launches.values = figures["duration"], np.ones(len(launches.values))
+        figures["total"], launches.values = figures.pop("duration"), np.ones(len(launches.values))
         return
     if "total" not in header.fields:
         count = launches.values
@@ -155,6 +199,7 @@ def _rows(printed: Printed, figures: dict[str, Figures]) -> tuple[Mask, Mask]:
 
 def _is_kernel(printed: Printed) -> Mask:
     is_kernel = ~as_mask(pc.starts_with(printed.cells["kernel"], _MEMORY_OPERATION))
+    is_kernel &= ~as_mask(pc.match_substring(printed.cells["kernel"], f"/{_MEMORY_OPERATION}"))  # after its range
     if "category" in printed.cells:
         is_kernel &= ~as_mask(pc.match_substring_regex(printed.cells["category"], "^MEM|_API"))
     return is_kernel
@@ -210,14 +255,3 @@ def _damaged_lines(printed: Printed, is_row: Mask) -> list[int]:
     end = last_row + gaps[0] + 1 if len(gaps) else len(numbers)
     suspects = ((int(numbers[row]), printed.lines[row]) for row in np.flatnonzero(~is_row[:end]).tolist())
     return [number for number, line in suspects if _MEMORY_OPERATION not in line and _LIKE_A_ROW.match(line)]
-
-
-def _share_shown(figures: dict[str, Figures], is_row: Mask) -> float:
-    """At most how much of the report's time its rows hold, by the largest percentage. Users pipe tables to `head`."""
-    shares: Floats = figures["share"].values[is_row]
-    totals = figures["total"].values[is_row]
-    if not len(shares) or np.isnan(shares).any() or not totals.max() > 0:
-        return 1.0
-    # In some locales nsys drops the fraction and prints `,0`.
-    rounding = 1.0 if (shares == np.round(shares)).all() else 0.1
-    return float((shares[totals.argmax()] + rounding) / 100 * totals.sum() / totals.max())

@@ -13,18 +13,20 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..content import Content
-from ..delimited import split_rows
-from .headers import JSON, PIPES, SPACES, Header, header_of, text_header
+from ..delimited import lines_holding, split_rows
+from .headers import JSON, MARKERS, PIPES, SPACES, Header, header_of, text_header
 from .logs import Log
 
 # A blank line does not end a table. The next title, banner or header does: headers have no digits, and rows do.
 _TABLE_END = re.compile(
-    r"\n(?:(?=[^\d\n]*+(?:\n|\Z))[^\n]*?(?:Time|Name|Count|Calls|Total|Start|Statistics|Summary|Trace)"
+    r"\n(?:(?=[^\d\n]*+(?:\n|\Z))[^\n]*?"
+    r"(?:Time|Name|Count|Calls|Total|Start|Statistics|Summary|Trace|(?i:total time|\((?:%|[num]s)\)))"
     r"| *+(?:Processing \[|\*\* \w|\[\d+/\d+\] Executing|\[\s*+\{\s*+\"))"
 )
 _JSON_START = re.compile(r'\[\s*+(?=\{\s*+")')
-_JSON_OBJECT = r'\{(?:[^{}"\\]++|"(?:[^"\\\n]++|\\.)*+")*+\}'
-_JSON_OBJECTS = re.compile(rf"(?P<objects>(?P<first>{_JSON_OBJECT})(?:\s*+,\s*+{_JSON_OBJECT})*+)(?P<end>\s*+\])?")
+# No group is repeated possessively, which Python before 3.11.5 gets wrong.
+_JSON_OBJECT = re.compile(r'\{(?:[^{}"\\]++|"(?:[^"\\\n]++|\\.)*")*\}')
+_JSON_COMMA, _JSON_END = re.compile(r"\s*+,\s*+"), re.compile(r"\s*+\]")
 
 _GAP = r"\s++"
 _NUMBER = r"(?:-?\d[\d.,'\u2019\u00a0\u202f\ufffd]*+(?:[eE][-+]?\d++|[%…]| ?[nuµμm]?s\b)?|None|nan|N/A|-(?!\S))"
@@ -59,11 +61,12 @@ class Printed:
     line_numbers: NDArray[np.int64]
     lines: Sequence[str] | None  # None in JSON, which holds nothing but rows
     unfinished_line: int | None  # where the text ends without a line break, or a JSON array without its bracket
+    open_header: str | None = None  # its first line, if it reaches the end of the text and may go on in the next
 
 
 def text_tables(log: Log) -> Iterator[Printed]:
     text = log.text
-    found = {start: text_header(line) for start, line in log.marked_lines.items()}
+    found = {start: text_header(line) for start, line in lines_holding(text, MARKERS).items()}
     headers = {start: header for start, header in found.items() if header}
     line_number, counted_to = 1, 0
     for start, limit in pairwise([*sorted(headers), len(text)]):
@@ -71,7 +74,7 @@ def text_tables(log: Log) -> Iterator[Printed]:
         counted_to = start
         stop = _TABLE_END.search(text, start, limit)
         end = stop.start() if stop else limit
-        header, lines = headers[start], text[start:end].split("\n")[1:]
+        header, (title_line, *lines) = headers[start], text[start:end].split("\n")
         split = _split_aligned if header.layout in (SPACES, PIPES) else _split_delimited
         cells, rows = split(header, lines)
         yield Printed(
@@ -82,6 +85,7 @@ def text_tables(log: Log) -> Iterator[Printed]:
             rows + line_number + 1,
             [lines[row] for row in rows.tolist()],
             line_number + len(lines) if end == len(text) and lines and lines[-1] else None,
+            title_line if end == len(text) else None,
         )
 
 
@@ -89,21 +93,28 @@ def json_tables(text: str, content: Content) -> Iterator[Printed]:
     """Arrays of objects keyed by title, among banners or not. A cut array gives its whole objects."""
     position, line_number, counted_to = 0, 1, 0
     while start := _JSON_START.search(text, position):
-        array = _JSON_OBJECTS.match(text, start.end())
-        position = array.end() if array else start.end()
-        if array and (header := _json_header(array["first"])):
+        first = _JSON_OBJECT.match(text, start.end())
+        position = _end_of_objects(text, first.end()) if first else start.end()
+        if first and (header := _json_header(first[0])):
             line_number += text.count("\n", counted_to, start.start())
             counted_to = start.start()
-            rows = content.json(list[dict[str, Any]], f"[{array['objects']}]")
-            keys = _json_keys(array["first"])
+            objects = text[start.end() : position]
+            rows = content.json(list[dict[str, Any]], f"[{objects}]")
+            keys = _json_keys(first[0])
             cells = {field: _json_cells(rows, keys[index]) for field, index in header.fields.items()}
             line_numbers = np.full(len(rows), line_number)
-            unfinished_line = None if array["end"] else line_number + array["objects"].count("\n")
+            unfinished_line = None if _JSON_END.match(text, position) else line_number + objects.count("\n")
             yield Printed(header, start.start(), line_number, cells, line_numbers, None, unfinished_line)
 
 
-def holds_json_table(log: Log) -> bool:
-    return any('":' in line for line in log.marked_lines.values())
+def _end_of_objects(text: str, position: int) -> int:
+    while (comma := _JSON_COMMA.match(text, position)) and (following := _JSON_OBJECT.match(text, comma.end())):
+        position = following.end()
+    return position
+
+
+def holds_json_table(text: str) -> bool:
+    return '":' in text and any('":' in line for line in lines_holding(text, MARKERS).values())
 
 
 def _json_keys(first_object: str) -> list[str]:

@@ -3,9 +3,8 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from ..delimited import lines_holding
 from .headers import MARKERS, text_header
@@ -34,66 +33,85 @@ class Origin:
     stretch: int  # tells apart the parts of a log that name no profile
 
 
-@dataclass(frozen=True)
-class Log:
-    """The lines of one writer, without their prefixes."""
+@dataclass(eq=False)
+class Writer:
+    """One rank, or the whole log if its lines are not labelled. Positions count its own characters."""
 
-    text: str
-    rank: int | None = None
-    line_numbers: Sequence[int] | None = None  # in the file, if it has other writers too
-
-    @cached_property
-    def marked_lines(self) -> dict[int, str]:
-        """The lines that may be a kernel table's header, by where they start."""
-        return lines_holding(self.text, MARKERS)
-
-    def line_in_file(self, line: int) -> int:
-        return self.line_numbers[line - 1] if self.line_numbers else line
+    rank: int | None
+    length: int = 0
+    open_header: str | None = None  # the first line of the table that its text so far ends in
+    _starts: list[int] = field(default_factory=lambda: [-1])
+    _origins: list[Origin] = field(default_factory=lambda: [Origin(None, 0)])
 
     def origin_at(self, position: int) -> Origin:
         """`nsys stats` names the profile before its tables, and `nsys profile --stats=true` after them."""
-        starts, origins = self._origins
-        return origins[bisect_right(starts, position) - 1]
+        return self._origins[bisect_right(self._starts, position) - 1]
+
+    def log(self, text: str, line_numbers: Sequence[int]) -> "Log":
+        """Takes its next lines."""
+        for start, line in sorted(lines_holding(text, (".sqlite", ".nsys-rep", ".qdrep", *_CAPTURE_STARTS)).items()):
+            self._note_origin(line, self.length + start)
+        header = f"{self.open_header}\n" if self.open_header else ""
+        offset, self.length = self.length - len(header), self.length + len(text)
+        return Log(self, header + text, offset, line_numbers, continues_table=bool(header))
+
+    def _note_origin(self, line: str, start: int) -> None:
+        if source := _SOURCE.match(line.lstrip()):
+            following = Origin(source[1], 0)
+        elif saved := _SAVED_AS.fullmatch(line):
+            if self._origins[-1].path is None and "previously exported" not in line:
+                self._origins[-1] = Origin(saved[1], 0)
+            following = Origin(None, start)
+        elif line.lstrip().startswith(_CAPTURE_STARTS):
+            following = Origin(None, start)
+        else:
+            return
+        self._starts.append(start)
+        self._origins.append(following)
+
+
+@dataclass(frozen=True)
+class Log:
+    """One writer's lines in one block of the file, without their prefixes."""
+
+    writer: Writer
+    text: str
+    offset: int  # of the text, in all that its writer wrote
+    line_numbers: Sequence[int]  # in the file
+    continues_table: bool  # whose header is repeated as the text's first line
+
+    def line_in_file(self, line: int) -> int:
+        return self.line_numbers[max(line - 1 - self.continues_table, 0)]
 
     def title_unit(self, position: int) -> str | None:
         """Until 2020 the unit was in the title above the header."""
         stated = _TITLE_UNIT.search(self.text, max(position - 200, 0), position)
         return stated[1] if stated else None
 
-    @cached_property
-    def _origins(self) -> tuple[list[int], list[Origin]]:
-        starts, origins = [0], [Origin(None, 0)]
-        lines = lines_holding(self.text, (".sqlite", ".nsys-rep", ".qdrep", *_CAPTURE_STARTS))
-        for start, line in sorted(lines.items()):
-            if source := _SOURCE.match(line.lstrip()):
-                following = Origin(source[1], 0)
-            elif saved := _SAVED_AS.fullmatch(line):
-                if origins[-1].path is None and "previously exported" not in line:
-                    origins[-1] = Origin(saved[1], 0)
-                following = Origin(None, start)
-            elif line.lstrip().startswith(_CAPTURE_STARTS):
-                following = Origin(None, start)
-            else:
-                continue
-            starts.append(start)
-            origins.append(following)
-        return starts, origins
+
+def logs_in(blocks: Iterable[str]) -> Iterator[Log]:
+    """One for each block, unless a launcher labelled each rank's lines."""
+    writers: dict[tuple[int | None, str], Writer] = {}
+    is_labelled, first = False, 1
+    for block in blocks:
+        is_labelled = is_labelled or any(map(_is_prefixed_header, lines_holding(block, MARKERS).values()))
+        last = first + block.count("\n")
+        parts = _by_label(block, first) if is_labelled else {(None, ""): (block, range(first, last + 1))}
+        for key, (text, line_numbers) in parts.items():
+            yield writers.setdefault(key, Writer(key[0])).log(text, line_numbers)
+        first = last
 
 
-def logs_in(text: str) -> list[Log]:
-    """One log, unless a launcher labelled each rank's lines."""
-    whole = Log(_with_plain_ellipses(text))
-    if not any(map(_is_prefixed_header, whole.marked_lines.values())):
-        return [whole]
+def _by_label(block: str, first_line_number: int) -> dict[tuple[int | None, str], tuple[str, Sequence[int]]]:
     lines: dict[tuple[int | None, str], list[str]] = defaultdict(list)
     numbers: dict[tuple[int | None, str], list[int]] = defaultdict(list)
-    for number, line in enumerate(re.findall(r".*\n|.+", whole.text), 1):
+    for number, line in enumerate(re.findall(r".*\n|.+", block), first_line_number):
         prefix = _prefix(line)
         rank = prefix["srun"] or prefix["mpirun"] or prefix["tag"]
         writer = (int(rank), "") if rank else (None, prefix["label"] or "")
         lines[writer].append(line[prefix.end() :])
         numbers[writer].append(number)
-    return [Log("".join(lines[writer]), writer[0], numbers[writer]) for writer in lines]
+    return {writer: ("".join(lines[writer]), numbers[writer]) for writer in lines}
 
 
 def without_prefix(line: str) -> str:
@@ -110,7 +128,7 @@ def _is_prefixed_header(line: str) -> bool:
     return _prefix(line).end() > 0 and text_header(without_prefix(line)) is not None
 
 
-def _with_plain_ellipses(text: str) -> str:
+def with_plain_ellipses(text: str) -> str:
     if text.isascii():
         return text
     for mangled in _MANGLED_ELLIPSES:

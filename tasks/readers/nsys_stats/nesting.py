@@ -133,7 +133,7 @@ def _fingerprints(group: Codes, launches: Floats, total: Floats) -> Codes:
 
 def _cells(table: KernelTable, rows: Codes, threads: Codes, kernels: Codes) -> tuple[_Cells, Codes]:
     """The cells of `rows`, and each row's cell."""
-    names = table.text["range"].take(rows)
+    names = table.text["range"].take(rows).cast(pa.string())
     figures = {field: table.figures[field].values[rows] for field in ("launches", "total", "min", "max")}
     families = _families(table, rows, names, threads, kernels)
     domains = _codes_after(names, r"^(?:([^:]+):[^:])?.*$", r"\1")

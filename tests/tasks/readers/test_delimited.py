@@ -8,7 +8,7 @@ from fleetprof.tasks.readers.delimited import find_tables, unreadable_rows
 
 
 def tables(text):
-    return list(find_tables(text, ["Name"], lambda names: names[:2] == ["Name", "Time"]))
+    return list(find_tables([text], ["Name"], lambda names: names[:2] == ["Name", "Time"]))
 
 
 @given(st.lists(st.tuples(*[st.text('a,;\t" <').map("x{}".format)] * 2)), st.sampled_from(",;\t"))

@@ -8,6 +8,7 @@ import random
 
 import pytest
 
+from fleetprof.tasks.readers import content
 from fleetprof.tasks.readers.content import Content, zstd
 from fleetprof.tasks.readers.registry import READERS
 from support.reading import read, rows
@@ -70,6 +71,29 @@ def test_semicolons_and_empty_rows_change_no_row(file):
     for row in csv.reader(io.StringIO(file.read_text())):
         csv.writer(resaved, delimiter=";").writerows([row, [""] * len(row)] if len(row) > 1 else [row])
     assert tables(read(resaved.getvalue())) == tables(read(file))
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper, str.title])
+@pytest.mark.parametrize("file", [file for file in TEXTS if file.suffix in (".csv", ".tsv")], ids=name_of)
+def test_the_headers_letter_case_changes_no_row(file, case):
+    lines = file.read_text().splitlines(True)
+    header = next(number for number, line in enumerate(lines) if line.count(",") + line.count("\t") > 2)
+    lines[header] = case(lines[header])
+    resaved, clean = (repr(tables(read(report))) for report in ("".join(lines), file))
+    # A counter's name is in the header, and one of mixed case cannot be restored.
+    assert resaved == clean or ("counters" in file.name and resaved.lower() == clean.lower())
+
+
+@pytest.mark.parametrize("block_bytes", [1, 300])
+@pytest.mark.parametrize("file", TEXTS, ids=name_of)
+def test_where_the_blocks_end_changes_no_row(file, block_bytes, monkeypatch):
+    def unordered(outcome):
+        status, captures = tables(outcome)
+        return status, [{name: sorted(map(repr, found)) for name, found in each.items()} for each in captures]
+
+    whole = unordered(read(file))
+    monkeypatch.setattr(content, "_BLOCK_BYTES", block_bytes)
+    assert unordered(read(file.read_text().replace("\n", "\r\n"))) == whole
 
 
 @pytest.mark.parametrize("file", FILES, ids=name_of)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleetprof.tasks.options import Limits
 from fleetprof.tasks.readers.contract import Process
 from fleetprof.tasks.readers.ncu.units import base_unit
 from support.reading import read, rows
@@ -188,3 +189,13 @@ def test_the_raw_page_gives_the_gpus_address():
     parts = ",".join(f"device__attribute_pci_{part}_id" for part in ("domain", "bus", "device"))
     outcome = read(f"ID,Process ID,Kernel Name,{parts}\n0,7,gemm,1,203,0\n1,7,gemm,nan,nan,nan\n")
     assert [process.pci_bus_id for process in outcome.captures[0].about.processes] == ["0001:cb:00.0"]
+
+
+def test_metrics_past_the_limit_are_left_out_and_launches_are_not():
+    outcome = read(TEXTS["raw.csv"], Limits(in_memory_bytes=len(TEXTS["raw.csv"])))
+    assert (outcome.status, column(outcome, "duration_ns"), rows(outcome, "kernel_metrics")) == (
+        "partial",
+        DURATIONS,
+        [],
+    )
+    assert "limits.in_memory_bytes" in outcome.message

@@ -86,3 +86,25 @@ def test_a_cut_trace_gives_no_wrong_duration(name, data):
     outcome = read(TEXTS[name][: data.draw(st.integers(0, len(TEXTS[name])))])
     assert outcome.status != "failed"
     assert {row["total_ns"] for row in rows(outcome, "kernel_times")} <= {4_000, 9_000, 6_000, 7_001}
+
+
+@pytest.mark.parametrize("times", ["4100100.25,4105100.4", '"4100100,25","4105100,4"', "4.100001e+6,4.105001E+06"])
+def test_timestamps_that_are_means_over_passes_are_rounded(times):
+    header = "Dispatch_ID,GPU_ID,Kernel_Name,Correlation_ID,Kernel_ID,SQ_WAVES,Start_Timestamp,End_Timestamp"
+    outcome = read(f"{header}\n0,2,gemm,0,5,64.0,{times}\n")
+    assert (outcome.status, totals(outcome, "total_ns")) == ("ok", {"gemm": 5000})
+    assert [(row["metric"], row["value"]) for row in rows(outcome, "kernel_metrics")] == [("SQ_WAVES", 64)]
+
+
+def test_rocpd_tells_processes_apart_by_guid_where_agents_repeat():
+    lines = [f"{guid},Agent 2,{thread},gemm,1000,{end}\n" for guid, thread, end in [("a", 7, 3000), ("b", 9, 6000)]]
+    outcome = read("Guid,Agent_Id,Thread_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n" + "".join(lines))
+    processes = outcome.captures[0].about.processes
+    assert [(each.guid, each.pid, each.device) for each in processes] == [("a", 7, 2), ("b", 9, 2)]
+    assert [(row["process"], row["total_ns"]) for row in rows(outcome, "kernel_times")] == [(0, 2000), (1, 5000)]
+
+
+def test_each_version_gets_its_own_advice_on_timestamps():
+    v3 = re.sub(r"(?m)(,[^,]*){2}$", "", TEXTS["v3_counter_collection.csv"].rstrip()) + "\n"
+    assert "--kernel-trace" in read(v3).notes[-1]
+    assert "--timestamp on" in read(TEXTS["v1_counters_untimed.csv"]).notes[-1]

@@ -1,0 +1,118 @@
+"""Finds the launches whose times cannot be right. They are missing data: left out, and reported."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ..display import counted
+from ..intervals import Integers
+from .launches import whole
+
+Mask = NDArray[np.bool_]
+
+_SHORT_TICKS = 3  # a kernel that usually lasts no longer than this may be rounded to zero
+_LEAST_GAP_NS = 10**9
+# Clocks and early launches make neighbours on a stream overlap a little. An overrun is past all three of these.
+_LEAST_OVERRUN_NS = 20_000
+_LEAST_OVERRUN_SHARE = 0.2  # of the launch
+_LEAST_STRETCH = 1.5  # times the kernel's usual duration
+_FEWEST_BY_DESIGN = 3
+_CHUNK, _LOOKAHEAD = 1 << 17, 1 << 10
+
+
+def impossible_times(launches: pa.Table, tick_ns: float = 1) -> tuple[Mask, list[str]]:
+    """Which launches, and the problems. Takes the columns of `launch_facts`, with starts as the report prints them.
+
+    `tick_ns` is what the durations were rounded to.
+    """
+    duration = launches["duration_ns"].to_numpy()
+    if not len(duration):
+        return np.zeros(0, bool), []
+    kernel = pc.dictionary_encode(whole(launches["kernel"])).indices.to_numpy()
+    untimed, overlong = _zero_durations(duration, kernel, tick_ns), np.zeros(len(duration), bool)
+    if _is_stated(launches, "start_ns"):
+        start = launches["start_ns"].to_numpy()
+        untimed |= _zero_starts(start)
+        if _is_stated(launches, "stream"):
+            process = whole(launches["process"]).fill_null(-1).to_numpy()
+            overruns = _overruns(start, duration, (launches["stream"].to_numpy(), process, untimed))
+            overlong = _unusually_long(overruns & ~untimed, duration, kernel, untimed)
+    causes = {"a start or duration of zero": untimed, "a duration that runs past later kernels of its stream": overlong}
+    return untimed | overlong, [
+        f"skipped {counted(int(found.sum()), 'kernel')} with {cause}: the profiler lost the true time"
+        for cause, found in causes.items()
+        if found.any()
+    ]
+
+
+def possible_launches(launches: pa.Table, tick_ns: float = 1) -> tuple[pa.Table, list[str]]:
+    impossible, problems = impossible_times(launches, tick_ns)
+    return launches.filter(~impossible) if problems else launches, problems
+
+
+def possible_totals(times: pa.Table) -> tuple[pa.Table, list[str]]:
+    """A summary in nanoseconds cannot say which launches lost their time, only that a kernel's shortest took none."""
+    has_zero = pc.or_kleene(pc.equal(times["total_ns"], 0), pc.equal(times["min_ns"], 0)).fill_null(False)
+    if not (count := pc.sum(has_zero).as_py()):
+        return times, []
+    basis = pc.if_else(has_zero, "estimated", times["basis"])
+    times = times.set_column(times.schema.get_field_index("basis"), "basis", basis)
+    problem = f"the profiler lost times: launches of zero duration make the means of {counted(count, 'kernel')} too low"
+    return times.filter(pc.not_equal(times["total_ns"], 0).fill_null(True)), [problem]
+
+
+def _is_stated(launches: pa.Table, column: str) -> bool:
+    return column in launches.column_names and not launches[column].null_count
+
+
+def _zero_durations(duration: Integers, kernel: Integers, tick_ns: float) -> Mask:
+    is_zero: Mask = duration == 0
+    if tick_ns > 1 and is_zero.any():
+        is_zero &= (_usual(duration, kernel, ~is_zero) > _SHORT_TICKS * tick_ns)[kernel]
+    return is_zero
+
+
+def _zero_starts(start: Integers) -> Mask:
+    """Zero is a real start where the capture's clock begins with it, and none where the others come far later."""
+    is_zero: Mask = start == 0
+    if not is_zero.any() or is_zero.all():
+        return np.zeros_like(is_zero)
+    first = int(start[~is_zero].min())
+    return is_zero & (first > _LEAST_GAP_NS + int(start.max()) - first)
+
+
+def _overruns(start: Integers, duration: Integers, lane: tuple[np.ndarray, ...]) -> Mask:
+    """The launches that end well after a later one of their lane has ended. One that only starts early is not."""
+    order = np.lexsort((duration, start, *lane))
+    found = np.zeros(len(start), bool)
+    for first in range(0, len(order), _CHUNK):
+        rows = order[first : first + _CHUNK + _LOOKAHEAD]
+        changes = np.any([np.diff(key[rows]) != 0 for key in lane], axis=0)
+        for own in np.split(rows, np.flatnonzero(changes) + 1):
+            end = start[own] + duration[own]
+            overrun = end - np.minimum.accumulate(end[::-1])[::-1]
+            found[own] |= overrun > np.maximum(_LEAST_OVERRUN_NS, _LEAST_OVERRUN_SHARE * duration[own])
+    return found
+
+
+def _unusually_long(overruns: Mask, duration: Integers, kernel: Integers, untimed: Mask) -> Mask:
+    """The branches of a CUDA graph run side by side, may be recorded on one stream, and take their usual time."""
+    if not overruns.any():
+        return overruns
+    rows = np.flatnonzero(overruns)
+    own = kernel[rows]
+    usual = _usual(duration, kernel, np.isin(kernel, own) & ~overruns & ~untimed)[own]
+    is_rare = np.bincount(own)[own] < _FEWEST_BY_DESIGN
+    overruns[rows] = np.where(usual > 0, duration[rows] > _LEAST_STRETCH * usual, is_rare)
+    return overruns
+
+
+def _usual(duration: Integers, kernel: Integers, among: Mask) -> Integers:
+    """Each kernel's median duration among these launches; zero if it has none."""
+    usual = np.zeros(kernel.max() + 1, np.int64)
+    duration, kernel = duration[among], kernel[among]
+    counts = np.bincount(kernel)
+    middles = (np.cumsum(counts) - counts + (counts - 1) // 2)[counts > 0]
+    usual[np.flatnonzero(counts)] = duration[np.lexsort((duration, kernel))[middles]]
+    return usual
