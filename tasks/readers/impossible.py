@@ -29,7 +29,8 @@ def impossible_times(launches: pa.Table, tick_ns: float = 1) -> tuple[Mask, list
     duration = launches["duration_ns"].to_numpy()
     if not len(duration):
         return np.zeros(0, bool), []
-    kernel = pc.dictionary_encode(whole(launches["kernel"])).indices.to_numpy()
+    names = whole(launches["kernel"])
+    kernel = (names if pa.types.is_integer(names.type) else pc.dictionary_encode(names).indices).to_numpy()
     untimed, overlong = _zero_durations(duration, kernel, tick_ns), np.zeros(len(duration), bool)
     if _is_stated(launches, "start_ns"):
         start = launches["start_ns"].to_numpy()

@@ -87,13 +87,14 @@ def _reading(kernels: Kernels, header: Header, problems: list[str]) -> Reading:
 
 def _about(header: Header, processes: list[Process], launches: pa.Table) -> About:
     info = header.distributed_info
+    start, duration = launches["start_ns"].to_numpy(), launches["duration_ns"].to_numpy()
     ranks = {process.rank for process in processes if process.rank is not None}
     world_size = count(value_of(info, "world_size")) or None
     return About(
         # A merged trace has the header of its first rank.
         node=host_name(header.host_name) if len({(each.rank, each.pid) for each in processes}) == 1 else None,
-        captured_at=moment_at(pc.min(launches["start_ns"]).as_py()),
-        ended_at=moment_at(pc.max(pc.add(launches["start_ns"], launches["duration_ns"])).as_py()),
+        captured_at=moment_at(int(start.min())),
+        ended_at=moment_at(int((start + duration).max())),
         world_size=world_size if len(ranks) <= (world_size or 0) else None,
         attributes={key: value for key in ("backend", "nccl_version") if (value := text_of(info, key))},
         processes=processes,

@@ -86,6 +86,7 @@ def _csv_rows(table: Delimited) -> tuple[dict[int, dict[str, Any]], str | None]:
     if "ranks" in names and "nodes" not in names and any(table.rows.column(len(names)).to_pylist()):
         names.insert(names.index("ranks"), "nodes")
     table = replace(table, names=names)
+    table = table.where((table.rows.widths != 1) | (table.rows.line_numbers == table.rows.unfinished_line))  # no note
     is_whole = (table.rows.widths >= len(names)).tolist()
     table = table.without_unfinished_cell()
     cells = {field: table.column(field.lower()) for field in _CSV_NUMBERS}

@@ -1,11 +1,16 @@
 """Nsight Compute: CSV and text pages, per-kernel summaries and the GUI's exports."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
 
 from ..content import Content, Head
 from ..contract import Reader, Reading
 from ..delimited import lines_holding, unreadable_rows
 from ..metric_room import MetricRoom
+from ..prefixes import by_label, without_prefix
 from .capture import Run
 from .csv_pages import csv_pages, gui_pages, has_csv_page, is_gui_export
 from .page import Page
@@ -29,7 +34,13 @@ def _recognises(head: Head) -> bool:
     if "\0" in head.opening or head.opening.startswith(('{"', "{\n", "{\r")):
         return False
     text = head.text
-    return has_csv_page(text) or has_text_page(text) or bool(_log_lines(text, _LOG_MARKERS))
+    return has_csv_page(text) or has_text_page(text) or bool(_log_lines(text, _LOG_MARKERS)) or _is_labelled(text)
+
+
+def _is_labelled(text: str) -> bool:
+    """Whether a launcher put a label before ncu's lines, as it does where each rank runs under its own ncu."""
+    lines = lines_holding(text, ["==PROF== "]).values() if "==PROF== " in text else ()
+    return any(not line.startswith("==") and without_prefix(line).lstrip().startswith("==PROF== ") for line in lines)
 
 
 def _log_lines(text: str, markers: tuple[str, ...]) -> list[str]:
@@ -56,13 +67,20 @@ def _pages(content: Content, log: list[str]) -> Iterator[Page]:
 
 def _read(content: Content) -> Reading:
     room, log = MetricRoom(content), list[str]()
+    writers: list[tuple[Content, Sequence[int] | None]] = [(content, None)]
+    if _is_labelled(content.head.text):
+        writers = [
+            (Content.of(text.encode(), content.limits), lines) for text, lines in by_label(content.text).values()
+        ]
     runs: list[Run] = []
     unreadable, unfinished = list[int](), list[int]()
-    for page in _pages(content, log):
-        runs += [] if page.continues else [Run(room)]
-        runs[-1].add(page)
-        unreadable += page.unreadable_lines
-        unfinished += filter(None, [page.unfinished_line])
+    for written, line_numbers in writers:
+        for page in _pages(written, log):
+            runs += [] if page.continues else [Run(room)]
+            page = _in_file(page, line_numbers) if line_numbers else page
+            runs[-1].add(page)
+            unreadable += page.unreadable_lines
+            unfinished += filter(None, [page.unfinished_line])
     parts = [run.reading() for run in runs]
     captures = [capture for part in parts for capture in part.captures]
     if len(captures) > 1:
@@ -74,6 +92,18 @@ def _read(content: Content) -> Reading:
     if not captures:
         problems.append(_why_empty("\n".join(log)))
     return Reading(captures, problems, list(dict.fromkeys(note for part in parts for note in part.notes)))
+
+
+def _in_file(page: Page, line_numbers: Sequence[int]) -> Page:
+    """With the file's line numbers in place of one writer's."""
+    numbers = np.array([0, *line_numbers])
+    lines = pa.array(numbers.take(page.metrics["line"].to_numpy(), mode="clip"))
+    return replace(
+        page,
+        metrics=page.metrics.drop_columns("line").append_column("line", lines),
+        unreadable_lines=numbers.take(np.array(page.unreadable_lines, int), mode="clip").tolist(),
+        unfinished_line=page.unfinished_line and line_numbers[-1],
+    )
 
 
 def _errors(log: list[str]) -> list[str]:

@@ -6,11 +6,11 @@ from ...display import counted
 from ..content import BadReport, Content, Head
 from ..contract import Reader, Reading
 from ..delimited import lines_holding, unreadable_rows
+from ..prefixes import without_prefix
 from .captures import jobs_of
 from .facts import capture_of
 from .headers import LONGEST_HEADER, MARKERS, text_header
 from .kernel_tables import KernelTable, Remarks
-from .logs import without_prefix
 from .pieces import kernel_tables
 
 _BANNERS = (".sqlite] with [", "' stats report", "ERROR: Specified input file (", "does not contain CUDA kernel data")

@@ -143,6 +143,8 @@ def read_piece(printed: Printed, log: Log, remarks: Remarks, share: Share, earli
         remarks.notes.append("copies, memsets and API calls are not kernels, and were skipped")
     if figures["pid"].is_cut[keep].any():
         remarks.problems.append("process ids are cut short, so their ranks are unknown: export with `--format csv`")
+    if printed.header.report != "nvtx_kern_sum":  # elsewhere these only serve to check the rows
+        figures = {name: column for name, column in figures.items() if name not in ("share", "mean", "median")}
     text = {name: cells for name, cells in printed.cells.items() if name not in TIMES}
     if not keep.all():
         figures = {name: column.where(keep) for name, column in figures.items()}

@@ -2,19 +2,13 @@
 
 import re
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..delimited import lines_holding
+from ..prefixes import Label, by_label, without_prefix
 from .headers import MARKERS, text_header
 
-# What srun, mpirun, torchrun, Ray and log collectors put before each line, or a user who pasted it as a comment.
-_PREFIX = re.compile(
-    r"(?:\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*+(?:Z|[+-]\d\d:?\d\d)?\]? ?+)?"
-    r"(?P<label> *+(?P<srun>\d{1,7}): ?|\[\d+,(?P<mpirun>\d{1,7})\]<std\w+>:|\[(?:rank)?(?P<tag>\d{1,7})\]:? ?"
-    r"|\[default\d+\]:|\(\w* ?pid=[^)]{1,40}\) )?(?:#|//|>)?"
-)
 # The ellipsis after a round trip through Windows' code pages. It is a lone byte in cp1252.
 _MANGLED_ELLIPSES = ("â€¦", "ΓÇª", "ÔÇª")
 _LOST_ELLIPSIS = re.compile("\ufffd(?![^ |\n])")
@@ -91,41 +85,19 @@ class Log:
 
 def logs_in(blocks: Iterable[str]) -> Iterator[Log]:
     """One for each block, unless a launcher labelled each rank's lines."""
-    writers: dict[tuple[int | None, str], Writer] = {}
+    writers: dict[Label, Writer] = {}
     is_labelled, first = False, 1
     for block in blocks:
         is_labelled = is_labelled or any(map(_is_prefixed_header, lines_holding(block, MARKERS).values()))
         last = first + block.count("\n")
-        parts = _by_label(block, first) if is_labelled else {(None, ""): (block, range(first, last + 1))}
+        parts = by_label(block, first) if is_labelled else {(None, ""): (block, range(first, last + 1))}
         for key, (text, line_numbers) in parts.items():
             yield writers.setdefault(key, Writer(key[0])).log(text, line_numbers)
         first = last
 
 
-def _by_label(block: str, first_line_number: int) -> dict[tuple[int | None, str], tuple[str, Sequence[int]]]:
-    lines: dict[tuple[int | None, str], list[str]] = defaultdict(list)
-    numbers: dict[tuple[int | None, str], list[int]] = defaultdict(list)
-    for number, line in enumerate(re.findall(r".*\n|.+", block), first_line_number):
-        prefix = _prefix(line)
-        rank = prefix["srun"] or prefix["mpirun"] or prefix["tag"]
-        writer = (int(rank), "") if rank else (None, prefix["label"] or "")
-        lines[writer].append(line[prefix.end() :])
-        numbers[writer].append(number)
-    return {writer: ("".join(lines[writer]), numbers[writer]) for writer in lines}
-
-
-def without_prefix(line: str) -> str:
-    return line[_prefix(line).end() :]
-
-
-def _prefix(line: str) -> re.Match[str]:
-    prefix = _PREFIX.match(line)
-    assert prefix  # every part is optional
-    return prefix
-
-
 def _is_prefixed_header(line: str) -> bool:
-    return _prefix(line).end() > 0 and text_header(without_prefix(line)) is not None
+    return (bare := without_prefix(line)) != line and text_header(bare) is not None
 
 
 def with_plain_ellipses(text: str) -> str:

@@ -77,7 +77,10 @@ def _compact(values: np.ndarray) -> np.ndarray:
     """Most columns hold one value throughout, which need be stored once."""
     if len(values) and (np.isnan(values).all() or (values == values[0]).all()):
         return np.broadcast_to(values[:1].copy(), len(values))
-    return values.copy()
+    # In Arrow's pool, so that the tables built later can use this memory again.
+    copy = np.frombuffer(pa.allocate_buffer(values.nbytes), values.dtype)
+    copy[:] = values
+    return copy
 
 
 def _joined(pieces: list[Piece]) -> tuple[dict[str, pa.Array], dict[str, Figures]]:

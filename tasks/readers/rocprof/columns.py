@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ..delimited import Delimited, as_mask
 from ..numbers import Notation
 
-MARKERS = ("TotalDurationNs", "Duration (Nsec)", "KernelName", "Kernel_Name")
+MARKERS = ("TotalDurationNs", "Duration (Nsec)", "KernelName", "Kernel_Name", "Kernel Name")
 TOTAL = ("totaldurationns", "durationnsec")
 GPU = ("gpuid", "agentid")
 DISPATCH = ("dispatchid", "index", "correlationid")
@@ -42,7 +42,9 @@ def kernel_rows(table: Delimited) -> tuple[Delimited, list[int]]:
     table = replace(table, names=[plain(name) for name in table.names])
     width, widths = len(table.names), table.rows.widths
     fits = (widths >= width) & ~as_mask(pc.not_equal(table.rows.column(width), ""))
+    fits &= as_mask(pc.not_equal(table.column("kernelname", "name"), ""))
     is_row = (widths != 1) | (table.rows.line_numbers == table.rows.unfinished_line)
+    is_row &= ~as_mask(pc.equal(pc.utf8_lower(table.rows.column(0)), "total"))
     whole = table.where(fits).without_unfinished_cell()
     kernels = whole.where(pc.invert(pc.match_substring_regex(whole.column("kernelname", "name"), _NO_KERNEL)))
     return kernels, table.rows.line_numbers[is_row & ~fits].tolist()

@@ -199,3 +199,12 @@ def test_metrics_past_the_limit_are_left_out_and_launches_are_not():
         [],
     )
     assert "limits.in_memory_bytes" in outcome.message
+
+
+@pytest.mark.parametrize("label", ["{}: ", "[1,{}]<stdout>:", "[{}] ", "gpu-{}: "])
+@pytest.mark.parametrize("name", ["raw.csv", "details.csv", "details.txt"])
+def test_ranks_that_printed_at_once_are_read_apart_by_their_labels(name, label):
+    lines = ("==PROF== Connected to process 4410\n" + TEXTS[name]).splitlines(True)
+    outcome = read("".join(label.format(rank) + line for line in lines for rank in (0, 1)))
+    assert (outcome.status, len(outcome.captures)) == ("ok", 2)
+    assert (column(outcome, "kernel"), column(outcome, "duration_ns")) == ([GEMM, NORM, GEMM] * 2, DURATIONS * 2)
