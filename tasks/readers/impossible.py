@@ -36,7 +36,8 @@ def impossible_times(launches: pa.Table, tick_ns: float = 1) -> tuple[Mask, list
         start = launches["start_ns"].to_numpy()
         untimed |= _zero_starts(start)
         if _is_stated(launches, "stream"):
-            process = whole(launches["process"]).fill_null(-1).to_numpy()
+            owner = whole(launches["process"])
+            process = (owner.fill_null(-1) if owner.null_count else owner).to_numpy()
             overruns = _overruns(start, duration, (launches["stream"].to_numpy(), process, untimed))
             overlong = _unusually_long(overruns & ~untimed, duration, kernel, untimed)
     causes = {"a start or duration of zero": untimed, "a duration that runs past later kernels of its stream": overlong}
