@@ -23,7 +23,7 @@ class OutputFormat(StrEnum):
 _CONFIG = "A fleet.toml."
 
 Sources = Annotated[
-    list[str] | None, Argument(metavar="SOURCE...", help="Files, folders, s3://BUCKET/PREFIX or sftp://HOST/PATH.")
+    list[str] | None, Argument(metavar="SOURCE...", help="Files, folders, archives, or URLs such as s3:// and sftp://.")
 ]
 Dataset = Annotated[str, Argument(metavar="DATASET", help="A folder or an s3:// prefix.")]
 Out = Annotated[str | None, Option(metavar="DATASET", help="The dataset: a folder or an s3:// prefix.")]

@@ -4,10 +4,9 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,6 +20,7 @@ from .warm_start import start_importing
 if TYPE_CHECKING:
     from ..tasks.storage.backend import Access
     from ..tasks.storage.store import Store
+    from .request import Request
     from .summary import Summary
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -41,10 +41,11 @@ def _options(
     """Turns a GPU fleet's profiler reports into partitioned Parquet: stragglers, all-reduce variance, layer bytes."""
 
 
-def _over_sources(run: Callable[[dict[str, Any]], None]) -> Callable[..., None]:
+def _over_sources(command: str, description: str) -> None:
     """`backfill` and `ingest` take the same arguments."""
 
-    def command(
+    @app.command(command, help=description)
+    def run(
         sources: given.Sources = None,
         out: given.Out = None,
         since: given.Since = None,
@@ -59,18 +60,21 @@ def _over_sources(run: Callable[[dict[str, Any]], None]) -> Callable[..., None]:
         s3_endpoint: given.S3Endpoint = None,
         config: given.Defaults = None,
     ) -> None:
-        arguments = {name: value for name, value in locals().items() if name != "run"}
-        run(arguments | {"labels": _pairs(labels)})
+        if command == "ingest" and not (scheduler or dry_run):
+            start_importing()
+        from .request import Options, request_for
 
-    command.__name__, command.__doc__ = run.__name__, run.__doc__
-    return command
+        options = Options(dry_run, strict, layout, _pairs(labels), workers, scheduler)
+        # Checked here, so that a wrong call, or a password in a URL, never reaches Prefect.
+        request = request_for(command, sources, out, config, since, until, force, s3_endpoint, options)
+        if command == "ingest":
+            _close(_run_plainly(request))
+        else:
+            _run_flow(command, sources, out, since, until, force, *options, s3_endpoint, config)
 
 
-@app.command()
-@_over_sources
-def backfill(arguments: dict[str, Any]) -> None:
-    """Ingest files and prefixes, as a Prefect flow."""
-    _run_flow("backfill", arguments)
+_over_sources("backfill", "Ingest files and prefixes, as a Prefect flow.")
+_over_sources("ingest", "Run the same steps as backfill, on Dask alone.")
 
 
 @app.command()
@@ -84,7 +88,11 @@ def nightly(
     scheduler: given.Scheduler = None,
 ) -> None:
     """Ingest what is new on the configured nodes and prefixes, as a Prefect flow."""
-    _run_flow("nightly", locals() | {"labels": _pairs(labels)})
+    from .request import Options, request_for
+
+    options = Options(dry_run, strict, layout, _pairs(labels), workers, scheduler)
+    request_for("nightly", config=config, options=options)
+    _run_flow("nightly", config, *options)
 
 
 @app.command()
@@ -99,16 +107,27 @@ def serve(config: given.Config, name: Annotated[str, typer.Option(help="The depl
 
 
 @app.command()
-@_over_sources
-def ingest(arguments: dict[str, Any]) -> None:
-    """Run the same steps as backfill, on Dask alone."""
-    if not (arguments["scheduler"] or arguments["dry_run"]):
-        start_importing()
-    from .pipeline import run_pipeline
-    from .progress import Progress
-    from .request import request_for
+def preview(
+    sources: given.Sources = None,
+    layout: given.Layout = None,
+    labels: given.Labels = None,
+    workers: given.Workers = None,
+    s3_endpoint: given.S3Endpoint = None,
+    config: given.Defaults = None,
+) -> None:
+    """Show the jobs, runs, ranks and nodes that these files would make, and why. Writes nothing."""
+    from .preview import preview_lines
+    from .request import Options, request_for
 
-    _close(run_pipeline(request_for("ingest", **arguments), Progress()))
+    if not (sources or config):
+        raise WrongCall("give SOURCE, or --config fleet.toml")
+    options = Options(layout=layout, labels=_pairs(labels), workers=workers)
+    for line in preview_lines(
+        request_for(
+            "preview", sources, None if config else os.devnull, config, s3_endpoint=s3_endpoint, options=options
+        )
+    ):
+        print(printable(line))
 
 
 @app.command()
@@ -167,10 +186,11 @@ def ddl(
 ) -> None:
     """Print table definitions for a BI engine."""
     from ..schemas import ddl as definitions
+    from ..tasks.derive.registry import TABLES
 
     if dialect not in definitions.DIALECTS:
         raise WrongCall(f"--dialect must be one of {', '.join(definitions.DIALECTS)}")
-    print(definitions.ddl(str(locate(dataset)), dialect))
+    print(definitions.ddl(str(locate(dataset)), dialect, TABLES.values()))
 
 
 @app.command()
@@ -183,21 +203,50 @@ def verify(
     config: given.Defaults = None,
 ) -> None:
     """Check the files against the bookkeeping."""
-    from ..tasks.publish.verify import verify as check
+    from ..tasks.dataset.verify import verify as check
 
     store = _existing(dataset, config, s3_endpoint)
     if repair:
-        from .pipeline import run_pipeline
-        from .progress import Progress
         from .request import Request
 
-        run_pipeline(Request("repair", store.location, access=store.access, repair=True), Progress())
+        _run_plainly(Request("repair", store.location, access=store.access, repair=True))
     verdict = check(store)
     for problem in verdict.problems:
         print(printable(problem))
     if verdict.problems:
         raise PipelineError(f"{dataset}: {counted(len(verdict.problems), 'problem')}; --repair rebuilds damaged files")
     print(f"{printable(dataset)} is sound: {counted(verdict.file_count, 'file')}, {counted(verdict.row_count, 'row')}")
+
+
+@app.command()
+def forget(
+    dataset: given.Dataset,
+    labels: Annotated[
+        list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="Reports with this label.")
+    ] = None,
+    job: Annotated[str | None, typer.Option(metavar="NAME", help="This job: its name, or its last folders.")] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="This run.")] = None,
+    until: given.Until = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    s3_endpoint: given.S3Endpoint = None,
+    config: given.Defaults = None,
+) -> None:
+    """Remove the reports that meet all conditions, with their rows and stored facts."""
+    from ..tasks.dataset.selection import Selection
+    from .forgetting import to_be_forgotten
+    from .request import Request, given_of
+
+    if not (selection := Selection(dict(given_of(_pairs(labels), None).labels), job, run, until)):
+        raise WrongCall("say what to forget: --label, --job, --run or --until")
+    store = _existing(dataset, config, s3_endpoint)
+    request = Request("forget", store.location, access=store.access)
+    lines = to_be_forgotten(store, selection, lambda: _run_plainly(request))
+    print("\n".join(map(printable, lines)) or "No report matches.")
+    if lines and not yes:
+        typer.confirm("Forget them? Only `backfill --force` on their files brings them back", abort=True)
+    # Also with no match, so that running a stopped `forget` again finishes it.
+    if failure := _run_plainly(replace(request, to_forget=selection)).failure:
+        raise PipelineError(failure)
 
 
 def _pairs(labels: list[str] | None) -> dict[str, str]:
@@ -219,7 +268,7 @@ def _settings(config: str | None, s3_endpoint: str | None) -> tuple["Access", Ru
 
 
 def _existing(dataset: str, config: str | None, s3_endpoint: str | None) -> "Store":
-    from ..tasks.publish.books import read_manifest
+    from ..tasks.dataset.manifest import read_manifest
     from ..tasks.storage.store import open_store
 
     store = open_store(locate(dataset), _settings(config, s3_endpoint)[0])
@@ -227,11 +276,16 @@ def _existing(dataset: str, config: str | None, s3_endpoint: str | None) -> "Sto
     return store
 
 
-def _run_flow(name: str, arguments: dict[str, Any]) -> None:
-    from .request import request_for
+def _run_plainly(request: "Request") -> "Summary":
+    from .pipeline import run_pipeline
+    from .progress import Progress
+
+    return run_pipeline(request, Progress())
+
+
+def _run_flow(name: str, *arguments: object) -> None:
     from .summary import Incomplete
 
-    request_for(name, **arguments)  # A wrong call, or a password in a URL, never reaches Prefect.
     # Prefect's own lines, tracebacks among them, still go to its server.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from . import orchestrated
@@ -239,7 +293,7 @@ def _run_flow(name: str, arguments: dict[str, Any]) -> None:
 
     connect()
     try:
-        _close(getattr(orchestrated, name)(**arguments))
+        _close(getattr(orchestrated, name)(*arguments))
     except Incomplete as incomplete:
         _close(incomplete.summary)
 

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
@@ -14,12 +14,12 @@ from importlib.metadata import version
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from ..tasks.dataset.plan import recipes
 from ..tasks.digest import digest_of
 from ..tasks.errors import PipelineError
-from ..tasks.options import Thresholds
-from ..tasks.publish.plan import recipe_of
+from ..tasks.options import Rules
 from ..tasks.readers.registry import READERS
-from ..tasks.workers import Item, Value, WorkerDied
+from ..tasks.workers import Item, Task, Value, WorkerDied
 from .warm_start import start_importing
 
 _WAIT_FOR_WORKERS_SECONDS = 120
@@ -40,7 +40,7 @@ _LOCAL_SETTINGS = {
     # These feed a dashboard that is off, and at Dask's own pace cost a tenth of a core.
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "10s",
-    # Dask's debugging log would keep the last thousand tasks alive in the driver, and all their entries.
+    # Dask's debugging log would keep the last thousand tasks alive in the driver, and all their reports.
     "distributed.admin.low-level-log-length": 0,
 }
 
@@ -48,16 +48,16 @@ _LOCAL_SETTINGS = {
 def code_version() -> str:
     """Differs between builds that would give different rows."""
     readers = {name: reader.version for name, reader in READERS.items()}
-    return f"{version('fleetprof')} ({digest_of(readers, recipe_of(Thresholds()))[:8]})"
+    return f"{version('fleetprof')} ({digest_of(readers, recipes(Rules()))[:8]})"
 
 
 class DaskWorkers:
     """Connects when it is first given work, so a night with nothing new starts no cluster."""
 
-    def __init__(self, workers: int | None, scheduler: str | None, local_paths: Callable[[], list[str]]) -> None:
+    def __init__(self, workers: int | None, scheduler: str | None) -> None:
         self._workers = workers
         self._scheduler = scheduler
-        self._local_paths = local_paths
+        self._unchecked_paths: list[str] = []
         self._open = ExitStack()
 
     def close(self) -> None:
@@ -73,35 +73,74 @@ class DaskWorkers:
 
         return min(CPU_COUNT, 16)
 
-    def map(
-        self, task: Callable[[Item], Value], items: Sequence[Item], at_once: int | None = None
-    ) -> Iterator[tuple[Item, Value | WorkerDied]]:
-        if not items:
-            return
-        from distributed import KilledWorker
+    def require(self, paths: Iterable[str]) -> None:
+        self._unchecked_paths += paths if self._scheduler else ()
 
-        waiting, running = list(reversed(items)), dict[Any, Item]()
+    def map(
+        self, task: Callable[[Item], Value], items: Iterable[Item], at_once: int | None = None
+    ) -> Iterator[tuple[Item, Value | WorkerDied]]:
+        running: dict[Any, Item] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
-        most = min(at_once or len(items), 2 * self.count)
+
+        def collect() -> tuple[Item, Value | WorkerDied]:
+            future = self._next(finished)
+            value = _value_of(future)
+            future.release()
+            return running.pop(future), value
+
+        most = None
         try:
-            while waiting or running:
-                while waiting and len(running) < most:
-                    # Bound beforehand, so that Dask does not search the item for futures.
-                    future = self._client.submit(partial(task, waiting[-1]), key=_key(task), pure=False)
-                    running[future] = waiting.pop()
-                    future.add_done_callback(finished.put)
-                future = self._next(finished)
-                try:
-                    value = future.result(timeout=_WAIT_FOR_WORKERS_SECONDS)
-                except (KilledWorker, TimeoutError):
-                    value = WorkerDied()
-                except CancelledError as error:
-                    raise PipelineError(f"the Dask cluster dropped the work: {error}") from error
-                future.release()
-                yield running.pop(future), value
+            for item in items:
+                # Bound beforehand, so that Dask does not search the item for futures.
+                future = self._ready_client().submit(partial(task, item), key=_key(task), pure=False)
+                running[future] = item
+                future.add_done_callback(finished.put)
+                most = most or min(at_once or sys.maxsize, 2 * self.count)
+                if len(running) >= most:
+                    yield collect()
+            while running:
+                yield collect()
         finally:
             if running and self._client.status == "running":
                 self._client.cancel(list(running))
+
+    def compute(self, graph: Mapping[str, Task]) -> dict[str, Any]:
+        """A task that was running when its worker died gets one more try, alone."""
+        values: dict[str, Any] = {}
+        while left := {key: task for key, task in graph.items() if key not in values}:
+            values |= {key: value for key, value in self._attempt(left, values) if not isinstance(value, WorkerDied)}
+            for key in [key for key in left if key not in values and values.keys() >= set(graph[key].needs)]:
+                values.update(self._attempt({key: graph[key]}, values))
+        return values
+
+    def _attempt(self, tasks: Mapping[str, Task], done: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        from dask.task_spec import DataNode, TaskRef
+        from dask.task_spec import Task as DaskTask
+
+        keys = {key: f"{key}-{uuid.uuid4().hex}" for key in tasks}
+        graph = {
+            keys[key]: DaskTask(
+                keys[key], call, *(TaskRef(keys[n]) if n in keys else DataNode(None, done[n]) for n in needs)
+            )
+            for key, (call, needs) in tasks.items()
+        }
+        futures = self._ready_client().get(graph, list(graph), sync=False)
+        finished: SimpleQueue[Any] = SimpleQueue()
+        try:
+            for future in futures:
+                future.add_done_callback(finished.put)
+            values = {future.key: _value_of(future) for future in (self._next(finished) for _ in futures)}
+        finally:
+            if self._client.status == "running":
+                self._client.cancel(futures)
+        return [(key, values[own]) for key, own in keys.items()]
+
+    def _ready_client(self) -> Any:
+        paths, self._unchecked_paths = self._unchecked_paths, []
+        for worker, unseen in self._client.run(_unseen, paths).items() if paths else ():
+            if unseen:
+                raise PipelineError(f"the Dask worker {worker} cannot see {unseen[0]}: use a shared mount, or s3://")
+        return self._client
 
     def _next(self, finished: SimpleQueue[Any]) -> Any:
         last_seen = time.monotonic()
@@ -150,10 +189,18 @@ class DaskWorkers:
         except TimeoutError as error:
             raise PipelineError(f"the Dask scheduler at {address} has no workers") from error
         _check_versions(client)
-        for worker, unseen in client.run(_unseen, self._local_paths()).items():
-            if unseen:
-                raise PipelineError(f"the Dask worker {worker} cannot see {unseen[0]}: use a shared mount, or s3://")
         return client
+
+
+def _value_of(future: Any) -> Any:
+    from distributed import KilledWorker
+
+    try:
+        return future.result(timeout=_WAIT_FOR_WORKERS_SECONDS)
+    except (KilledWorker, TimeoutError):
+        return WorkerDied()
+    except CancelledError as error:
+        raise PipelineError(f"the Dask cluster dropped the work: {error}") from error
 
 
 @contextmanager

@@ -9,17 +9,23 @@ import pyarrow as pa
 
 from ..schemas.kernels import KERNEL_TIMES
 from ..schemas.models import MODEL_TENSORS
-from ..schemas.tables import PUBLISHED_FACTS
 from ..tasks.derive.interpret import interpreted
 from ..tasks.display import byte_size, counted, duration
 from ..tasks.errors import WrongCall
-from ..tasks.identity.entry import Totals
-from ..tasks.identity.labels import Given, outside_labels, with_content
+from ..tasks.extract.files import report_of
+from ..tasks.extract.report import Totals
+from ..tasks.extract.stamps import Extraction
+from ..tasks.identity.labels import labels_of
+from ..tasks.labels import Given
 from ..tasks.options import Rules
 from ..tasks.readers.content import Content
 from ..tasks.readers.contract import Capture
 from ..tasks.readers.dispatch import Outcome, read_report
+from ..tasks.readers.registry import PUBLISHED_FACTS
+from ..tasks.sources.archives import is_tar, is_zip
+from ..tasks.sources.listing import SourceFile
 from ..tasks.sources.sidecars import Sidecars
+from ..tasks.sources.sources import Source
 from ..tasks.storage.backend import Access
 from ..tasks.storage.connect import backend_for
 from ..tasks.storage.fetch import Fetched
@@ -34,12 +40,15 @@ def inspect_file(location: Location, access: Access, rules: Rules) -> tuple[Outc
         raise WrongCall(f"{location} is a folder: inspect takes one file")
     with closing(backend_for(location.server, access)) as backend, ThreadPoolExecutor(4) as pool:
         file = backend.stat(location.path)
-        sidecar = Sidecars(backend, location.path, []).over(location.path)
+        sidecar = Sidecars.of(backend, location.path, []).over(location.path)
         content = Content(Fetched(backend, file, pool).open, file.size, rules.limits)
         outcome = read_report(content, location.path)
+    if outcome.status == "unrecognized" and (is_tar(content.head.data) or is_zip(content.head.data, location.path)):
+        raise WrongCall(f"{location} is an archive: inspect takes one report, and preview shows an archive's")
     captures = [interpreted(capture, rules.patterns) for capture in outcome.captures]
-    outside = outside_labels(location.uri, Given(), sidecar.labels)
-    labels = with_content(outside, [capture.about for capture in outcome.captures], file.modified)
+    labels = labels_of(
+        report_of(SourceFile(location.uri, file, sidecar, Source(location, Given())), outcome, Extraction())
+    )
     return outcome, [
         ("File", f"{location} ({byte_size(file.size)})"),
         ("Format", outcome.reader.format if outcome.reader else "none recognised"),

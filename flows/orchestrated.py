@@ -5,17 +5,48 @@ from . import prefect_defaults  # noqa: F401
 # isort: split
 from collections.abc import Callable
 from datetime import date
+from typing import Any
 
 from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
+from prefect.states import Completed
 
-from .pipeline import run_pipeline
+from ..tasks.errors import Conflict, Forbidden, NotFound, StorageError
+from .pipeline import Counted, Result, run_pipeline
 from .progress import Progress
-from .request import Request, request_for
+from .request import Options, Request, request_for
 from .summary import Incomplete, Summary
 
 _ARTIFACT_LINES = 200
+
+
+def _run_step(work: Callable[[], Counted]) -> State[Counted]:
+    result = work()
+    counts = ", ".join(f"{name}: {count:,}" for name, count in result.counts.items()) or "nothing to do"
+    get_run_logger().info(counts)
+    return Completed(message=counts, data=result)
+
+
+def _may_pass(task: object, run: object, state: State[Any]) -> bool:
+    """The dataset's storage may come back. A lost lock, a missing file or a denial stays so."""
+    error = state.result(raise_on_failure=False)
+    return isinstance(error, StorageError) and not isinstance(error, Conflict | Forbidden | NotFound)
+
+
+_TASKS: dict[str, Any] = {
+    name: task(
+        name=name,
+        task_run_name=name,
+        retries=2,
+        retry_delay_seconds=[2, 10],
+        retry_condition_fn=_may_pass,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+    )(_run_step)
+    for name in ("discover", "recover", "ingest", "derive", "report")
+}
 
 
 @flow(name="fleetprof-backfill", persist_result=False)
@@ -38,7 +69,8 @@ def backfill(
 
     With `config`, the sources, the dataset and all other settings default to that fleet.toml's.
     """
-    return _run(request_for("backfill", **locals()))
+    options = Options(dry_run, strict, layout, labels, workers, scheduler)
+    return _run(request_for("backfill", sources, out, config, since, until, force, s3_endpoint, options))
 
 
 @flow(name="fleetprof-nightly", persist_result=False)
@@ -52,7 +84,8 @@ def nightly(
     scheduler: str | None = None,
 ) -> Summary:
     """Ingest whatever is new or changed on the nodes and under the prefixes that a fleet.toml names."""
-    return _run(request_for("nightly", **locals()))
+    options = Options(dry_run, strict, layout, labels, workers, scheduler)
+    return _run(request_for("nightly", config=config, options=options))
 
 
 def _run(request: Request) -> Summary:
@@ -65,9 +98,6 @@ def _run(request: Request) -> Summary:
     return summary
 
 
-def _as_task(name: str, work: Callable[[], None]) -> None:
-    @task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
-    def step() -> None:
-        work()
-
-    step()
+def _as_task(name: str, work: Callable[[], Result]) -> Result:
+    result: Result = _TASKS[name](work)
+    return result

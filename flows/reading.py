@@ -1,106 +1,91 @@
-"""Reads the chosen files on the workers, wave by wave, and publishes each wave."""
+"""Has the workers read files, and hands on what came of each as it arrives."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from ..tasks.identity.entry import Entry
-from ..tasks.identity.families import Placed
-from ..tasks.ingest.batch import Result, killed_its_worker, read_batch
-from ..tasks.ingest.work import Batch, Job, Todo, Window, batches, waves
-from ..tasks.publish.books import Books
-from ..tasks.publish.catalogs import Draft
-from ..tasks.publish.logbook import SourceOutcome
-from ..tasks.publish.publisher import Publisher
-from ..tasks.sources.listing import Found
-from ..tasks.sources.sources import Source
+from ..tasks.extract.batch import SILENCES_TO_GIVE_UP, Batch, Extracted, batches, extract, killed_its_worker
+from ..tasks.extract.packs import PackWriter
+from ..tasks.extract.stamps import Extraction
+from ..tasks.identity.placed import Placed
+from ..tasks.sources.listing import SourceFile
+from ..tasks.storage.store import Store
 from ..tasks.workers import WorkerDied, Workers
-from .summary import Summary
 
-Advance = Callable[[int], None]
-
-
-def read_and_publish(
-    todos: Sequence[Todo], window: Window, books: Books, publisher: Publisher, workers: Workers, tally: "Tally"
-) -> None:
-    _let_settle([todo.found for todo in todos])
-    to_come = Counter(todo.likely_date for todo in todos)
-
-    def ingest(wave: Sequence[Todo]) -> None:
-        to_come.subtract(todo.likely_date for todo in wave)
-        draft = Draft(books, [todo.found.uri for todo in wave])
-        jobs = {todo.found.uri: _job(todo.found, draft.earlier.get(todo.found.uri)) for todo in wave}
-        results = _read(list(jobs.values()), books, workers, tally.advance)
-        wanted = [result for result in results if result.kind != "read" or window.holds(result.entry.own_date)]
-        draft.record(wanted)
-        tally.summary.outside_window += len(results) - len(wanted)
-        tally.count(wanted, jobs, publisher.publish(draft, to_come))
-
-    for wave in waves(todos, workers.count):
-        ingest(wave)  # in a call of its own, so that its entries are freed before the next wave's arrive
+_ONE_CONNECTION_A_BATCH = ("sftp", "ftp")
 
 
-class Tally:
-    """Keeps the summary and the progress display up to date."""
+class Read(NamedTuple):
+    """An `Extracted`, with its reports labelled. With none, its server was given up before its turn."""
 
-    def __init__(self, summary: Summary, sources: Mapping[Source, SourceOutcome], advance: Advance) -> None:
-        self.summary = summary
-        self.advance = advance
-        self._sources = sources
+    kind: str
+    reports: list[Placed]
+    earlier_hash: str | None = None
 
-    def count(self, results: Sequence[Result], jobs: Mapping[str, Job], published: Sequence[Placed]) -> None:
-        duplicates = {(report.entry.uri, report.entry.state) for report in published if report.duplicate_of}
-        for kind, entry, _ in results:
-            source = self._sources[jobs[entry.uri].found.source]
-            if kind in ("read", "fatal"):
-                source.files_read += 1
-                status = "duplicate" if (entry.uri, entry.state) in duplicates else entry.status
-                self.summary.note(status, entry.uri, entry.message)
+    @classmethod
+    def of(cls, extracted: Extracted) -> "Read":
+        return cls(extracted.kind, [Placed.of(report) for report in extracted.reports], extracted.earlier_hash)
+
+
+def read_batch(batch: Batch, store: Store, settings: Extraction) -> list[Read]:
+    pack = PackWriter()
+    results = extract(batch, settings, store.access, pack)
+    pack.save(store, [report.facts for result in results for report in result.reports if report.facts])
+    return [Read.of(result) for result in results]
+
+
+def read_files(
+    files: Sequence[SourceFile],
+    earlier_sizes: Mapping[str, int],
+    task: Callable[[Batch], list[Read]],
+    settings: Extraction,
+    workers: Workers,
+    max_connections: int,
+) -> Iterator[tuple[SourceFile, Read]]:
+    """Every file once. A server that stops answering is given up, and a file that kills its worker is isolated."""
+    silences: Counter[object] = Counter()
+    suspects: list[SourceFile] = []
+    given_up: list[SourceFile] = []
+
+    def answering(groups: Sequence[Sequence[SourceFile]]) -> Iterator[Batch]:
+        for group in groups:
+            if silences[_server_of(group[0])] >= SILENCES_TO_GIVE_UP:
+                given_up.extend(group)
+            else:
+                yield Batch(group, {file.uri: earlier_sizes[file.uri] for file in group if file.uri in earlier_sizes})
+
+    def attempt(groups: Sequence[Sequence[SourceFile]], at_once: int | None) -> Iterator[tuple[SourceFile, Read]]:
+        for batch, reads in workers.map(task, answering(groups), at_once):
+            if isinstance(reads, WorkerDied):
+                suspects.extend(batch.files)
                 continue
-            source.files_deferred += 1
-            self.summary.problems.append(("not read", entry.uri.removeprefix("file://"), entry.message or ""))
-            if kind == "unreachable":
-                source.errors.append(f"{entry.uri.removeprefix('file://')}: {entry.message}")
+            given_up.extend(batch.files[len(reads) :])
+            for file, read in zip(batch.files, reads, strict=False):
+                silences[_server_of(file)] = (silences[_server_of(file)] + 1) * (read.kind == "unanswered")
+                yield file, read
+
+    for is_capped in (False, True):
+        own = [file for file in files if (file.source.location.server.scheme in _ONE_CONNECTION_A_BATCH) == is_capped]
+        yield from attempt(batches(own, workers.count) if own else [], max_connections if is_capped else None)
+    alone = [[file] for file in suspects]
+    suspects.clear()
+    yield from attempt(alone, 1)
+    yield from ((file, Read.of(killed_its_worker(file, settings))) for file in suspects)
+    yield from ((file, Read("unanswered", [])) for file in given_up)
 
 
-def _job(found: Found, earlier: Entry | None) -> Job:
-    """A call that gives no labels keeps the stored ones."""
-    if earlier is None:
-        return Job(found, found.source.given, 0)
-    return Job(found, found.source.given or earlier.given, earlier.content_size)
-
-
-def _let_settle(files: Sequence[Found]) -> None:
-    """Give a file that was just written time to change again. If it does, its reader leaves it for the next run."""
+def let_settle(files: Sequence[SourceFile]) -> None:
+    """Gives a file that was just written time to change again. If it does, it is left for the next run."""
     waits = (
-        min(found.source.settle_seconds, found.file.modified + found.source.settle_seconds - time.time())
-        for found in files
-        if found.source.location.server.scheme != "s3"
+        min(file.source.settle_seconds, file.listed.modified + file.source.settle_seconds - time.time())
+        for file in files
+        if file.source.location.server.scheme != "s3"
     )
     time.sleep(max([0, *waits]))
 
 
-def _read(jobs: Sequence[Job], books: Books, workers: Workers, advance: Advance) -> list[Result]:
-    rules = books.manifest.rules
-    task = partial(read_batch, store=books.store, rules=rules)
-    results: list[Result] = []
-
-    def attempt(planned: Sequence[Batch], at_once: int | None) -> list[Job]:
-        """Returns the jobs whose worker died."""
-        books.expect_packs(batch.pack for batch in planned)
-        lost: list[Job] = []
-        for batch, value in workers.map(task, planned, at_once):
-            if isinstance(value, WorkerDied):
-                lost += batch.jobs
-            else:
-                results.extend(value)
-                advance(len(value))
-        return lost
-
-    # Each batch opens one connection.
-    uses_ssh = any(job.found.source.location.server.scheme == "sftp" for job in jobs)
-    suspects = attempt(batches(jobs, workers.count), books.store.access.max_connections if uses_ssh else None)
-    culprits = attempt([Batch.of([job]) for job in suspects], 1)
-    advance(len(culprits))
-    return results + [killed_its_worker(job, rules) for job in culprits]
+def _server_of(file: SourceFile) -> object:
+    """Each local source may be a mount of its own."""
+    location = file.source.location
+    return location if location.is_local else location.server

@@ -2,16 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
 
+from ..tasks.dataset.selection import Selection
 from ..tasks.errors import WrongCall
-from ..tasks.identity.labels import Given, checked
 from ..tasks.identity.layout import layout_pattern
-from ..tasks.ingest.work import Window
+from ..tasks.labels import Given, checked
 from ..tasks.options import Rules
 from ..tasks.sources.sources import Source
 from ..tasks.storage.backend import Access
-from ..tasks.storage.location import Location, locate
+from ..tasks.storage.location import Location, locate, refuse_credentials
+
+
+@dataclass(frozen=True)
+class Window:
+    """Run dates, both ends included."""
+
+    since: date | None = None
+    until: date | None = None
+
+    def holds(self, day: str) -> bool:
+        return str(self.since or date.min) <= day <= str(self.until or date.max)
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,20 @@ class Request:
     lock_wait_seconds: float = 90  # longer than a dead writer's lease
     report: Location | None = None
     report_days: int = 90
+    export_command: tuple[str, ...] = ()
+    retention_days: int | None = None
+    to_forget: Selection | None = None
+
+
+class Options(NamedTuple):
+    """What `nightly` takes too."""
+
+    dry_run: bool = False
+    strict: bool = False
+    layout: str | None = None
+    labels: Mapping[str, str] | None = None
+    workers: int | None = None
+    scheduler: str | None = None
 
 
 def request_for(
@@ -41,15 +67,13 @@ def request_for(
     since: date | None = None,
     until: date | None = None,
     force: bool = False,
-    dry_run: bool = False,
-    strict: bool = False,
-    layout: str | None = None,
-    labels: Mapping[str, str] | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
     s3_endpoint: str | None = None,
+    options: Options = Options(),  # noqa: B008
 ) -> Request:
     """The arguments, over what `config` says."""
+    dry_run, strict, layout, labels, workers, scheduler = options
+    for address in filter(None, (scheduler, s3_endpoint)):
+        refuse_credentials(address)
     if config:
         from .settings import load_fleet
 
@@ -76,6 +100,9 @@ def request_for(
         workers=workers or base.workers,
         scheduler=scheduler or (None if workers else base.scheduler),
     )
+    if base.retention_days and command != "backfill" and not (sources or out or since or until):
+        first_kept = datetime.now(UTC).date() - timedelta(base.retention_days)
+        request = replace(request, to_forget=Selection(until=first_kept - timedelta(1)))
     if inside := next((source for source in request.sources if _is_within(source.location, request.dataset)), None):
         raise WrongCall(f"the source {inside.location} is the dataset or inside it: give --out a place of its own")
     return request

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 import tomllib
 from datetime import date, datetime
 from pathlib import Path
@@ -17,7 +18,8 @@ from ..tasks.errors import WrongCall
 from ..tasks.readers.content import decode
 from ..tasks.sources.sources import Source, expand_nodes, nodes_in_hosts_file
 from ..tasks.storage.backend import Access
-from ..tasks.storage.location import locate
+from ..tasks.storage.location import locate, refuse_credentials
+from .host_maps import read_host_maps
 from .request import Request, given_of
 
 _THRESHOLDS, _LIMITS, _ACCESS = options.Thresholds(), options.Limits(), Access()
@@ -65,6 +67,7 @@ class SourceSection(Section):
     settle_seconds: Seconds = 5
 
     def sources(self) -> list[Source]:
+        refuse_credentials(self.path)
         nodes = expand_nodes(self.nodes if isinstance(self.nodes, str) else ",".join(self.nodes))
         if self.hosts_file:
             nodes += nodes_in_hosts_file(decode(Path(self.hosts_file).read_bytes()))
@@ -134,6 +137,7 @@ class Limits(Section):
     in_memory_bytes: Count = _LIMITS.in_memory_bytes
     line_bytes: Count = _LIMITS.line_bytes
     nesting: Annotated[int, Field(ge=8, le=500)] = _LIMITS.nesting
+    archive_members: Count = _LIMITS.archive_members
     read_seconds: PositiveSeconds = _LIMITS.read_seconds
 
 
@@ -160,6 +164,26 @@ class Report(Section):
     days: Annotated[int, Field(gt=0, le=3660)] = Request.report_days
 
 
+class Hosts(Section):
+    aliases: File | None = None
+    ranks: File | None = None
+
+
+class Export(Section):
+    nsys_rep: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.nsys_rep is not None and not all(name in self.nsys_rep for name in ("{input}", "{output}")):
+            raise ValueError("nsys_rep is a command with {input} and {output} in it")
+        shlex.split(self.nsys_rep or "")
+        return self
+
+
+class Retention(Section):
+    days: Annotated[int, Field(gt=0, le=36_600)] | None = None
+
+
 class Fleet(Section):
     dataset: Place
     sources: Annotated[list[SourceSection], Field(min_length=1)]
@@ -171,9 +195,14 @@ class Fleet(Section):
     thresholds: Thresholds = Thresholds()
     limits: Limits = Limits()
     kernels: list[Kernel] = []
+    hosts: Hosts = Hosts()
+    export: Export = Export()
+    retention: Retention = Retention()
     report: Report = Report()
 
     def request(self, command: str) -> Request:
+        for address in filter(None, (self.cluster.scheduler, self.s3.endpoint)):
+            refuse_credentials(address)
         access = Access(
             **self.storage.model_dump(exclude={"lock_wait_seconds"}),
             **{f"s3_{key}": value for key, value in self.s3},
@@ -183,6 +212,7 @@ class Fleet(Section):
             options.Thresholds(**dict(self.thresholds)),
             options.Limits(**dict(self.limits)),
             tuple(options.KernelPattern(**dict(kernel)) for kernel in self.kernels),
+            read_host_maps(self.hosts.aliases, self.hosts.ranks),
         )
         return Request(
             command=command,
@@ -195,6 +225,8 @@ class Fleet(Section):
             lock_wait_seconds=self.storage.lock_wait_seconds,
             report=locate(self.report.out) if self.report.out else None,
             report_days=self.report.days,
+            export_command=tuple(shlex.split(self.export.nsys_rep or "")),
+            retention_days=self.retention.days,
         )
 
 

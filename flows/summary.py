@@ -3,13 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from ..tasks.dataset.logbook import SourceOutcome
+from ..tasks.dataset.publish import Published
 from ..tasks.display import counted, printable
 from ..tasks.errors import PipelineError
-from ..tasks.publish.logbook import SourceOutcome
+from .ingesting import Ingested
 from .request import Request
 
 _LISTED = 10
 _STATUSES = ("ok", "partial", "empty", "duplicate", "unrecognized", "failed")
+_SKIPPED = ("outside the dates", "left for the next run", "forgotten", "unchanged")
 _BAD = ("failed", "partial", "unrecognized", "empty")
 
 
@@ -23,14 +26,26 @@ class Summary:
     statuses: Counter[str] = field(default_factory=Counter)  # of the files read
     problems: list[tuple[str, str, str]] = field(default_factory=list)  # status, file, cause
     earlier_problems: int = 0  # files that were bad before, and have not changed
-    outside_window: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)  # files, by the reason
+    by_products: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # why some rows are older than their reports
+    warnings: list[str] = field(default_factory=list)
     planned: list[tuple[str, str, str]] = field(default_factory=list)  # reason, run date, file
     findings: list[str] = field(default_factory=list)
     report: str | None = None
 
     @classmethod
     def of(cls, request: Request) -> "Summary":
-        return cls(str(request.dataset), request.dry_run, request.strict)
+        return cls(
+            str(request.dataset),
+            request.dry_run,
+            request.strict,
+            report=str(request.report) if request.report else None,
+        )
+
+    @property
+    def outside_window(self) -> int:
+        return self.skipped["outside the dates"]
 
     @property
     def source_errors(self) -> list[str]:
@@ -43,6 +58,8 @@ class Summary:
             return (
                 errors[0] if len(errors) == 1 else f"{len(errors):,} sources could not be read; the first: {errors[0]}"
             )
+        if self.errors:
+            return self.errors[0]
         if self.is_strict and (bad := self.earlier_problems + sum(self.statuses[status] for status in _BAD)):
             return f"{counted(bad, 'report')} could not be read in full (--strict)"
         return None
@@ -57,32 +74,39 @@ class Summary:
         lines = [f"{reason:<10} {day:<10}  {file}" for reason, day, file in self.planned]
         return [
             *lines,
+            *self.warnings,
             f"Would read {len(self.planned):,} of {counted(self.files_found, 'file')}. Nothing was written.",
         ]
 
     def _outcome(self) -> list[str]:
-        deferred = sum(source.files_deferred for source in self.sources)
         counts = {
             **{status: self.statuses[status] for status in _STATUSES},
-            "outside the dates": self.outside_window,
-            "left for the next run": deferred,
-            "unchanged": self.files_found - self.statuses.total() - self.outside_window - deferred,
+            **{why: self.skipped[why] for why in _SKIPPED},
         }
         tally = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
         worst_first = sorted(self.problems, key=lambda row: (_BAD.index(row[0]) if row[0] in _BAD else -1, row))
+        examples = ", ".join(sorted({uri.rpartition("/")[2] for uri in self.by_products})[:3])
         return [
             counted(self.files_found, "file") + f": {tally}" * bool(tally),
+            *[f"Of the unrecognized, {len(self.by_products):,} are what any job leaves, such as {examples}"]
+            * bool(examples),
             *_section("Problems", [f"{status}: {file}: {cause}" for status, file, cause in worst_first], "reports"),
+            *_section("Rows left as they were", self.errors if self.errors[1:] else [], "pipeline_runs"),
+            *_section("Warnings", self.warnings, "runs"),
             *_section("Findings", self.findings, ""),
             "",
             f"Dataset: {self.dataset}",
             *([f"Report: {self.report}"] if self.report else []),
         ]
 
-    def note(self, status: str, uri: str, cause: str | None) -> None:
-        self.statuses[status] += 1
-        if status in _BAD:
-            self.problems.append((status, uri.removeprefix("file://"), cause or ""))
+    def record(self, ingested: Ingested, published: Published) -> None:
+        failed = dict.fromkeys(published.failures.keys() & ingested.statuses.keys(), "failed")
+        problems = ingested.problems | {uri: ("failed", cause) for uri, cause in published.failures.items()}
+        self.statuses = Counter((ingested.statuses | failed).values())
+        self.problems = [(status, uri.removeprefix("file://"), cause) for uri, (status, cause) in problems.items()]
+        self.earlier_problems = ingested.choice.earlier_problems + len(published.failures) - len(failed)
+        self.skipped, self.by_products = ingested.choice.skipped, ingested.by_products
+        self.warnings, self.errors = ingested.warnings, published.errors
 
 
 class Incomplete(PipelineError):

@@ -8,7 +8,9 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle
 gc.disable()
 for _module in (
     "distributed",
-    "..tasks.publish.publisher",
+    ".reading",
+    "..tasks.dataset.plan",
+    "..tasks.serve.warnings",
     "..tasks.serve.report.deliver",
     "..tasks.serve.report.findings",
 ):

@@ -7,11 +7,15 @@ from .declare import Column, Table
 
 RUN_ID = Column("run_id", "string", "The run; joins `runs`.")
 REPORT_ID = Column("report_id", "string", "The file that the row was read from; joins `reports`.")
-JOB = Column("job", "string", "What recurs: the run's name without dates and timestamps.")
-NODE = Column("node", "string", "Host name; null when unknown, or when the row spans several nodes.")
+JOB = Column("job", "string", "What recurs: the `job` label, else the run's name without dates, ids and counters.")
+NODE = Column("node", "string", "The machine's short host name; null when unknown, or when the row spans several.")
 MODEL = Column("model", "string", "Model name, from a label or the report.")
 GPU_NAME = Column("gpu_name", "string", "GPU model, as the report names it.")
 GPU_UUID = Column("gpu_uuid", "string", "The GPU's UUID, where the report states it.")
+PCI_BUS_ID = Column(
+    "pci_bus_id", "string", "The GPU's PCI address on its node, as in `0000:07:00.0`, where it is stated."
+)
+POD = Column("pod", "string", "The pod or container that the process ran in. It is not a machine.")
 RANK = Column("rank", "int64", "Rank in the run; null where the report does not tell ranks apart.")
 PID = Column("pid", "int64", "Process id.")
 DEVICE = Column("device", "int64", "GPU index, as the process sees it.")

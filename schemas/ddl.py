@@ -46,6 +46,9 @@ _TRINO = _Spelling('"', quoted, "VARCHAR", "TIMESTAMP(3)")
 _SPARK = _Spelling("`", _hive_quoted, "STRING", "TIMESTAMP")
 
 
+duckdb_type = _DUCKDB.type_of
+
+
 def _duckdb(table: Table, folder: str) -> str:
     partition = table.partition
     files = quoted(re.sub(r"[*?[]", r"[\g<0>]", folder) + "/*/*.parquet")
@@ -110,8 +113,8 @@ _DEFINITIONS = {"duckdb": _duckdb, "athena": _athena, "trino": _trino, "spark": 
 DIALECTS = tuple(_DEFINITIONS)
 
 
-def ddl(location: str, dialect: str) -> str:
+def ddl(location: str, dialect: str, tables: Iterable[Table] = TABLES.values()) -> str:
     """A script that defines every table of the dataset at `location`: an absolute path, or an `s3://` prefix."""
     define = _DEFINITIONS[dialect]
-    definitions = [define(table, f"{location.rstrip('/')}/{table.name}") for table in TABLES.values()]
+    definitions = [define(table, f"{location.rstrip('/')}/{table.name}") for table in tables]
     return "\n".join([_SCHEMA, *definitions] if dialect == "trino" else definitions)

@@ -53,7 +53,16 @@ class Table:
     def schema(self) -> pa.Schema:
         return pa.schema([(column.name, ARROW_TYPES[column.kind]) for column in self.columns])
 
+    @cached_property
+    def dated(self) -> "Table":
+        """With its partition as a last column."""
+        return replace(self, columns=(*self.columns, self.partition))
+
     def empty(self) -> pa.Table:
+        return self._no_rows
+
+    @cached_property
+    def _no_rows(self) -> pa.Table:
         return self.schema.empty_table()
 
     def conform(self, rows: pa.Table) -> pa.Table:

@@ -74,5 +74,17 @@ MODEL_BYTES = Table(
     partition=MODEL_KEY,
 )
 
+VARIANT_TENSORS = Table(
+    "variant_tensors",
+    "One row per variant of one model and tensor, as derivations receive them.",
+    (
+        MODEL,
+        Column("digest", "string", "Identifies the variant."),
+        TENSOR_PARALLEL_SIZE,
+        Column("missing", "string", "Why the tensors are not the whole model, as far as its reports say."),
+        *MODEL_TENSORS.columns,
+    ),
+)
+
 FACTS = (MODEL_TENSORS,)
 TABLES = (LAYER_BYTES, MODEL_BYTES)

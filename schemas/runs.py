@@ -1,6 +1,6 @@
 """Reports, runs and ranks."""
 
-from .common import DEVICE, GPU_NAME, GPU_UUID, JOB, MODEL, NODE, PID, RANK, REPORT_ID, RUN_ID
+from .common import DEVICE, GPU_NAME, GPU_UUID, JOB, MODEL, NODE, PCI_BUS_ID, PID, POD, RANK, REPORT_ID, RUN_ID
 from .declare import Column, Table
 
 FORMAT = Column("format", "string", "The report's format, told from its content.")
@@ -26,6 +26,9 @@ REPORTS = Table(
         Column("reader_version", "int64", "Version of the reader that read it."),
         Column("labels", "string", "JSON object of the report's labels."),
         Column("label_origins", "string", "JSON object: `label`, `sidecar`, `layout`, `path`, `content` or `mtime`."),
+        Column(
+            "is_by_product", "bool", "Unrecognised, and named like what any job leaves: a log, a setting, a script."
+        ),
     ),
 )
 
@@ -61,6 +64,8 @@ RUNS = Table(
     ),
 )
 
+STATED_RUNS = "stated_runs"  # what derivations call `runs` before it has its headline figures
+
 RUN_REPORTS = Table(
     "run_reports",
     "One row per run and report.",
@@ -84,7 +89,7 @@ RUN_LABELS = Table(
 
 RANKS = Table(
     "ranks",
-    "The ranks of each run, as the rollups receive them.",
+    "The ranks of each run, as derivations receive them.",
     (
         RUN_ID,
         RANK,
@@ -92,6 +97,8 @@ RANKS = Table(
         DEVICE,
         PID,
         GPU_UUID,
+        PCI_BUS_ID,
+        POD,
         MODEL,
         GPU_NAME,
         Column("rank_origin", "string", "`label`, `sidecar`, `layout`, `content`, `path` or `inferred`."),

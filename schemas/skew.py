@@ -1,6 +1,20 @@
 """Cross-rank skew: which rank holds a job back, and in which kernels."""
 
-from .common import CATEGORY, DEVICE, GPU_NAME, GPU_UUID, KERNEL, LAUNCHES, MODEL, NODE, PID, RANK, RUN_ID
+from .common import (
+    CATEGORY,
+    DEVICE,
+    GPU_NAME,
+    GPU_UUID,
+    KERNEL,
+    LAUNCHES,
+    MODEL,
+    NODE,
+    PCI_BUS_ID,
+    PID,
+    POD,
+    RANK,
+    RUN_ID,
+)
 from .declare import Column, Table
 
 PEER_GROUP = Column("peer_group", "int64", "The lowest of the ranks that run the same kernels as this one.")
@@ -38,6 +52,8 @@ RANK_SKEW = Table(
         Column("step_count", "int64", "Marked steps that `step_ns` is the median of."),
         Column("matched_share", "double", "Share of the rank's collectives found on another rank too. Timelines only."),
         Column("matches_peers", "bool", "The rank runs the same kernels in the same order as most. Ledgers only."),
+        PCI_BUS_ID,
+        POD,
     ),
 )
 

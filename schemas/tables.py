@@ -13,7 +13,7 @@ PUBLISHED_FACTS: tuple[Facts, ...] = (
     *models.FACTS,
     *benchmarks.FACTS,
 )
-# These are kept under `_meta/` only, as the input of rollups.
+# These are kept under `_meta/` only, as the input of derivations.
 WORKING_FACTS: tuple[Facts, ...] = (
     kernels.KERNEL_TIMES,
     kernels.PROCESS_KERNEL_TIMES,

@@ -21,5 +21,13 @@ class Forbidden(StorageError):
     pass
 
 
+class Archived(StorageError):
+    """The object is in cold storage. That is a fact about one report, not a fault of its source."""
+
+
+class Conflict(StorageError):
+    """A conditional write lost: another writer has taken over."""
+
+
 class Unanswered(StorageError):
     """The server is down or frozen, so its other files would only cost the same wait."""

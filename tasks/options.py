@@ -1,6 +1,7 @@
-"""The settings that readers and rollups obey."""
+"""The settings that readers and derivations obey."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -23,7 +24,8 @@ class Limits:
     in_memory_bytes: int = 512 * MIB
     line_bytes: int = 64 * MIB
     nesting: int = 200
-    read_seconds: float = 300  # for one file, plus a second for each MB stored
+    archive_members: int = 100_000
+    read_seconds: float = 300.0  # for one file, plus a second for each MB stored
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,26 @@ class KernelPattern:
 
 
 @dataclass(frozen=True)
+class HostMaps:
+    """Which machine a name stands for, and which one ran a rank. A date of "" is every date."""
+
+    aliases: dict[str, dict[str, str]] = field(default_factory=dict)  # alias, date, node
+    ranks: dict[str, dict[str, dict[int, str]]] = field(default_factory=dict)  # run, date, rank, node
+
+    def __bool__(self) -> bool:
+        return bool(self.aliases or self.ranks)
+
+    def about(self, names: Iterable[str], day: str) -> dict[str, object]:
+        """All that the maps say of these hosts and runs on that date."""
+        said = {n: [m.get(n, {}).get(d) for m in (self.aliases, self.ranks) for d in ("", day)] for n in names}
+        return {name: entries for name, entries in said.items() if any(entries)}
+
+
+@dataclass(frozen=True)
 class Rules:
     """All settings that decide a row. The dataset keeps them, so a call without a configuration file changes none."""
 
     thresholds: Thresholds = Thresholds()
     limits: Limits = Limits()
     patterns: tuple[KernelPattern, ...] = ()
+    hosts: HostMaps = field(default_factory=HostMaps)

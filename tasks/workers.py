@@ -1,7 +1,7 @@
 """What the pipeline asks of a cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -11,11 +11,22 @@ class WorkerDied:
     """Stands for the value of a task that was running when its worker died. The task may be innocent."""
 
 
+class Task(NamedTuple):
+    call: Callable[..., Any]  # is given the values of `needs`
+    needs: Sequence[str] = ()
+
+
 class Workers(Protocol):
     @property
     def count(self) -> int: ...
 
+    def require(self, paths: Iterable[str]) -> None:
+        """Raises unless all workers see these local paths."""
+
     def map(
-        self, task: Callable[[Item], Value], items: Sequence[Item], at_once: int | None = None
+        self, task: Callable[[Item], Value], items: Iterable[Item], at_once: int | None = None
     ) -> Iterator[tuple[Item, Value | WorkerDied]]:
-        """Each item with its value, as they finish."""
+        """Each item with its value, as they finish. An item is taken only when a worker is about to be free."""
+
+    def compute(self, graph: Mapping[str, Task]) -> dict[str, Any]:
+        """Each task's value, which may be a `WorkerDied`. The graph lists a task after those that it needs."""

@@ -6,10 +6,8 @@ import re
 import pytest
 
 from fleetprof.flows import settings
-from fleetprof.tasks.readers.registry import READERS
 from fleetprof.tasks.serve.query.output import run_query
 from support.pipeline import ingest, store_of
-from support.reading import read, rows
 from support.reports import put, summary
 from support.shared import ROOT
 
@@ -24,15 +22,6 @@ def example(page, language):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_example_reader_reads(monkeypatch):
-    module = {"__package__": "fleetprof.tasks.readers", "__name__": "fleetprof.tasks.readers.timer_log"}
-    exec(example("adding-a-reader.md", "python"), module)
-    monkeypatch.setitem(READERS, "timer_log", module["READER"])
-    outcome = read("timer: my_gemm calls=3 ns=900\ntimer: cut calls=1 ns=4")
-    assert outcome.status == "partial"
-    assert [(row["category"], row["total_ns"]) for row in rows(outcome, "kernel_times")] == [("gemm", 900)]
 
 
 def test_every_setting_is_documented():

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from ...schemas.benchmarks import BENCHMARK_VARIANCE
 from ..sql import sql
+from .derivation import Derivation
 
 # The moments are taken over sorted lists, so that the order of the rows changes no bit of them.
 _VARIANCE = """
@@ -36,3 +37,8 @@ ORDER BY ALL
 def benchmark_variance(collective_benchmarks: pa.Table) -> pa.Table:
     """From one date's rows. Runs that failed or had wrong values are counted, and kept out of the moments."""
     return BENCHMARK_VARIANCE.conform(sql(_VARIANCE, benchmarks=collective_benchmarks))
+
+
+DERIVATION = Derivation(
+    "benchmark_variance", "date", ("collective_benchmarks",), (BENCHMARK_VARIANCE,), benchmark_variance
+)

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from ...schemas.collectives import ALLREDUCE_VARIANCE, COLLECTIVE_STATS
 from ..sql import sql
+from .derivation import Derivation
 from .moments import TIMES_WITH_MOMENTS, pooled, sum_of_squares
 
 _KEYS = ("run_id", "rank", "collective", "nvtx_range", "group_name", "size_bytes")
@@ -62,3 +63,6 @@ def collective_stats(kernel_times: pa.Table) -> pa.Table:
 def allreduce_variance(collective_stats: pa.Table) -> pa.Table:
     """The columns that need matched calls are left null."""
     return ALLREDUCE_VARIANCE.conform(sql(_VARIANCE, collective_stats=collective_stats))
+
+
+DERIVATION = Derivation("collective_stats", "run", ("process_kernel_times",), (COLLECTIVE_STATS,), collective_stats)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from ...schemas.graphs import GRAPH_SKEW
 from ..display import counted
 from ..sql import sql
+from .derivation import Derivation
 
 # Graph ids are local to a process, so graphs are matched by their order.
 _COMPARISON = """
@@ -93,3 +94,6 @@ def _launch(kernel: str | None, collective: str | None) -> str:
         return "nothing"
     name = kernel if len(kernel) <= _NAME_LENGTH else f"{kernel[:_NAME_LENGTH]}…"
     return f"`{name}` ({collective})" if collective else f"`{name}`"
+
+
+DERIVATION = Derivation("graph_skew", "run", ("graph_kernels",), (GRAPH_SKEW,), graph_skew)

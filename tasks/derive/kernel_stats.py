@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from ...schemas.kernels import KERNEL_STATS
 from ..sql import sql
+from .derivation import Derivation
 from .moments import TIMES_WITH_MOMENTS, pooled
 
 _KEYS = ("run_id", "report_id", "rank", "kernel", "collective", "is_timed")
@@ -19,3 +20,6 @@ _QUERY = f"""
 def kernel_stats(kernel_times: pa.Table) -> pa.Table:
     """From `KERNEL_TIMES.table` rows that also have `is_replayed`."""
     return KERNEL_STATS.conform(sql(_QUERY, kernel_times=kernel_times))
+
+
+DERIVATION = Derivation("kernel_stats", "run", ("kernel_times",), (KERNEL_STATS,), kernel_stats)

@@ -4,12 +4,12 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
-from ...schemas.models import LAYER_BYTES, MODEL_BYTES, MODEL_TENSORS
+from ...schemas.models import LAYER_BYTES, MODEL_BYTES, TABLES, VARIANT_TENSORS
 from ..display import counted
 from ..readers.contract import Shard
 from ..sql import sql
+from .derivation import Derivation, Tables
 
 # A part with no tensors holds 0 bytes; one whose sizes were all lost holds an unknown number.
 _BYTES_WHERE = "CASE WHEN count_if({0}) > 0 THEN sum(size_bytes) FILTER ({0}) ELSE 0 END"
@@ -47,18 +47,18 @@ FROM tensors
 """
 
 
-def tensor_digest(tensors: pa.Table, shard: Shard) -> str:
-    """Identifies a set of tensors, whatever their order and however they are split into files."""
-    fields = [tensors[column.name].cast(pa.string()) for column in MODEL_TENSORS.columns]
-    lines = pc.binary_join_element_wise(*fields, "\t", null_handling="replace").combine_chunks().sort()
-    listing = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
-    digest = xxhash.xxh3_128(f"{shard.tensor_parallel_size or 1}\n{shard.missing}\n".encode())
-    digest.update(listing.as_buffer())
-    return digest.hexdigest()
+def model_bytes(variant_tensors: pa.Table) -> Tables:
+    variants = []
+    for digest in sorted(variant_tensors["digest"].unique().to_pylist()):
+        tensors = variant_tensors.filter(pc.field("digest") == digest)
+        (first,) = tensors[:1].to_pylist()
+        shard = Shard(first["tensor_parallel_size"], missing=first["missing"])
+        variants.append(model_tables(first["model"], digest, tensors, shard))
+    return {table.name: pa.concat_tables([table.empty(), *(own[table.name] for own in variants)]) for table in TABLES}
 
 
 def model_tables(model: str, digest: str, tensors: pa.Table, shard: Shard) -> dict[str, pa.Table]:
-    """The rows of one variant, from `MODEL_TENSORS.read` rows. They depend only on `model` and what `digest` covers."""
+    """The rows of one variant, from its tensors. They depend only on `model` and what `digest` covers."""
     if not tensors.num_rows:
         return {table.name: table.empty() for table in (LAYER_BYTES, MODEL_BYTES)}
     layers = sql(_LAYERS, tensors=tensors)
@@ -115,3 +115,6 @@ def _losses(tensors: pa.Table, layers: pa.Table, shard: Shard) -> list[str]:
     if is_transformer and not shard.missing and "embedding" not in tensors["component"].unique().to_pylist():
         losses.append("there is no input embedding, as in an adapter or one part of a checkpoint")
     return losses
+
+
+DERIVATION = Derivation("model_bytes", "model", (VARIANT_TENSORS.name,), TABLES, model_bytes)

@@ -1,30 +1,20 @@
 """Each node's day: the verdicts on its ranks, and its bandwidth against comparable nodes."""
 
-from collections.abc import Mapping
-
 import pyarrow as pa
 
 from ...schemas.history import NODE_HEALTH
+from ..identity.hosts import is_pod
 from ..sql import sql
-
-INPUTS: dict[str, list[str]] = {
-    "runs": ["run_id", "job", "node", "gpu_name"],
-    "rank_skew": [
-        *("run_id", "rank", "node", "device", "gpu_name"),
-        *("is_straggler", "cause", "late_share", "compute_ratio", "cost_ns"),
-    ],
-    "collective_benchmarks": [
-        *("run_id", "report_id", "node", "hosts", "gpu_name", "node_count", "rank_count"),
-        *("collective", "test_name", "size_bytes", "dtype", "busbw_gbps", "is_failed"),
-    ],
-}
+from .derivation import Derivation
 
 _HEALTH = """
-WITH benchmarks AS (
+WITH by_host AS (
     SELECT * EXCLUDE (node, hosts), coalesce(test_name, collective) AS test, coalesce(hosts, node) AS hosts,
         -- A node label outranks the name that the host gives itself, here as in every other table.
         unnest(if(node IS NOT NULL AND coalesce(node_count, 1) = 1, [node], split(hosts, ','))) AS node
     FROM collective_benchmarks
+), benchmarks AS (
+    FROM by_host ANTI JOIN pods ON node = pod
 ), presence AS (
     SELECT node, count(DISTINCT run_id) AS run_count, sole(gpu_name) AS gpu_name
     FROM (
@@ -44,8 +34,11 @@ WITH benchmarks AS (
         CASE WHEN bool_or(is_straggler) THEN try_cast(sum(cost_ns) AS BIGINT) ELSE 0 END AS cost_ns
     FROM rank_skew LEFT JOIN runs USING (run_id) WHERE is_straggler IS NOT NULL GROUP BY rank_skew.node
 ), worst AS (
-    SELECT node, run_id AS worst_run_id, rank AS worst_rank, device AS worst_device, cause
-    FROM rank_skew WHERE is_straggler
+    SELECT node, run_id AS worst_run_id, rank AS worst_rank, cause,
+        gpu_uuid AS worst_gpu_uuid, pci_bus_id AS worst_pci_bus_id,
+        -- Where each rank is shown only its own GPU, all of them are number 0.
+        if(highest_device > 0, device, NULL) AS worst_device
+    FROM (SELECT *, max(device) OVER (PARTITION BY run_id) AS highest_device FROM rank_skew) WHERE is_straggler
     QUALIFY row_number() OVER (PARTITION BY node ORDER BY late_share DESC, compute_ratio DESC, run_id, rank) = 1
 ), outcomes AS (
     SELECT node, count(DISTINCT (run_id, report_id)) AS benchmark_runs,
@@ -90,6 +83,16 @@ ORDER BY node
 """
 
 
-def node_health(tables: Mapping[str, pa.Table]) -> pa.Table:
-    """`tables` are the `INPUTS` of one run date."""
-    return NODE_HEALTH.conform(sql(_HEALTH, **{name: tables[name].select(INPUTS[name]) for name in INPUTS}))
+def node_health(runs: pa.Table, rank_skew: pa.Table, collective_benchmarks: pa.Table) -> pa.Table:
+    """From the rows of one run date."""
+    listed = {
+        host for hosts in collective_benchmarks["hosts"].drop_null().unique().to_pylist() for host in hosts.split(",")
+    }
+    pods = pa.table({"pod": pa.array(sorted(filter(is_pod, listed)), pa.string())})
+    tables = {"runs": runs, "rank_skew": rank_skew, "collective_benchmarks": collective_benchmarks}
+    return NODE_HEALTH.conform(sql(_HEALTH, pods=pods, **tables))
+
+
+DERIVATION = Derivation(
+    "node_health", "date", ("runs", "rank_skew", "collective_benchmarks"), (NODE_HEALTH,), node_health
+)

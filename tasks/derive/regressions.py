@@ -9,16 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ...schemas.declare import RUN_DATE, Table
 from ...schemas.history import REGRESSIONS
 from ..options import Thresholds
+from .derivation import Derivation
 
 WINDOW_DAYS = 90
 BASELINE_RUNS = 20
 _ROWS_AT_ONCE = 50_000
 _ROUNDING = 1e-9  # so that a move of exactly the threshold counts
 _ROW_KEY = ("run_date", "run_id", "metric", "subject")
-_DATED = Table(REGRESSIONS.name, REGRESSIONS.description, (*REGRESSIONS.columns, RUN_DATE))
+_DATED = REGRESSIONS.dated
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -119,3 +119,14 @@ def _noise(log_moves: Floats, is_large: Mask) -> Floats:
     usual = np.where(is_incident, np.nan, log_moves)
     noise: Floats = np.sqrt(np.nansum(usual**2, axis=1) / (np.isfinite(usual).sum(axis=1) - 1).clip(1))
     return noise
+
+
+DERIVATION = Derivation(
+    "regressions",
+    "window",
+    ("run_metrics",),
+    (REGRESSIONS,),
+    regressions,
+    settings=("regression_change", "regression_min_runs"),
+    window_days=WINDOW_DAYS,
+)

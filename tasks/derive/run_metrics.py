@@ -1,11 +1,10 @@
 """The few figures of each run that are followed over time."""
 
-from collections.abc import Mapping
-
 import pyarrow as pa
 
 from ...schemas.history import RUN_METRICS
 from ..sql import sql
+from .derivation import Derivation
 
 TOP_KERNELS = 5
 _LEAST_KERNEL_SHARE = 0.02
@@ -50,6 +49,8 @@ ORDER BY run_id, metric, subject
 """
 
 
-def run_metrics(tables: Mapping[str, pa.Table]) -> pa.Table:
-    """`tables` are the published tables of whole runs, by name."""
-    return RUN_METRICS.conform(sql(_METRICS, **{name: tables[name] for name in _INPUTS}))
+def run_metrics(*tables: pa.Table) -> pa.Table:
+    return RUN_METRICS.conform(sql(_METRICS, **dict(zip(_INPUTS, tables, strict=True))))
+
+
+DERIVATION = Derivation("run_metrics", "run", _INPUTS, (RUN_METRICS,), run_metrics)

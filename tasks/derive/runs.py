@@ -2,8 +2,9 @@
 
 import pyarrow as pa
 
-from ...schemas.runs import RUNS
+from ...schemas.runs import RUNS, STATED_RUNS
 from ..sql import sql
+from .derivation import Derivation
 
 _HEADLINES = """
 WITH kernels AS (
@@ -35,3 +36,6 @@ FROM runs LEFT JOIN kernels USING (run_id, is_replayed) LEFT JOIN verdicts USING
 
 def with_headlines(runs: pa.Table, kernel_stats: pa.Table, rank_skew: pa.Table) -> pa.Table:
     return RUNS.conform(sql(_HEADLINES, runs=runs, kernel_stats=kernel_stats, rank_skew=rank_skew))
+
+
+DERIVATION = Derivation("runs", "run", (STATED_RUNS, "kernel_stats", "rank_skew"), (RUNS,), with_headlines)

@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
+from ..dates import DATE
 from ..errors import WrongCall
-from .dates import DATE
 
 _TOKEN = re.compile(r"(\{[A-Za-z_]\w*\}|\*\*/|\*\*|\*)")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".+", "*": "[^/]*"}
@@ -30,6 +30,12 @@ def layout_pattern(layout: str) -> re.Pattern[str]:
     if not names:
         raise WrongCall(f"layout {layout!r} names no label; an example is {{date}}/{{run}}/{{node}}/**")
     return re.compile(f".*/{''.join(parts)}", re.DOTALL)
+
+
+def labels_above_run(layout: str) -> set[str]:
+    """Those in the run's own folder name, or outside it. They are the same for all of its files."""
+    outer, has_run, inner = layout.partition("{run}")
+    return set(re.findall(r"\{(\w+)\}", outer + inner.partition("/")[0])) if has_run else set()
 
 
 def layout_labels(layout: str, uri: str) -> dict[str, str] | None:

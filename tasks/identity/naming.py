@@ -1,14 +1,18 @@
-"""Reduces a report's path to what the files of one run share."""
+"""Reduces a report's path to what the files of one run share, as far as the file alone can tell."""
 
 import re
 from collections.abc import Sequence
 
 import msgspec
 
+from ..dates import time_in, without_stamps
 from ..digest import number_of
-from ..readers.contract import About, Reader
-from .dates import time_in, without_stamps
-from .labels import NODE_TOKEN, PYTORCH_NAME, RANK_TOKEN, Labels, nodes_of
+from ..extract.report import Report
+from ..readers.contract import About
+from ..readers.registry import READERS
+from .hosts import is_container, is_pod, job_of_pod, short_name
+from .ids import SEPARATORS, tidied
+from .labels import NODE_TOKEN, PYTORCH_NAME, RANK_TOKEN, ROCPROF_NAME, Labels, hosts_of, path_parts
 
 _TOOL_FOLDERS = {"nsys", "ncu", "kineto", "torch", "rocprof"}
 # Only known ones: in `bench.dat.5` and `job.o1234` the ending is what tells experiments apart.
@@ -17,21 +21,21 @@ _EXTENSIONS = re.compile(
     re.IGNORECASE,
 )
 _PROCESS_TOKEN = re.compile(r"(?<![A-Za-z])(?:pid|local[-_]?rank)[-_=]?\d+", re.IGNORECASE)
+_DOMAIN = re.compile(r"^(?:\.[a-z][a-z0-9-]*)*\.(?:local|internal|localdomain|com|net|org|edu|gov)\b")
 _FILE_OF_SEVERAL = re.compile(r"[-_.](\d{1,6})-of-(\d{1,6})$")
 # How vLLM and SGLang spell a rank's place in the parallel layout.
 _COORDINATES = re.compile(r"dp\d+_pp\d+_tp\d+(?:_[a-z]+p\d+)*(?=_rank\d)|-TP-\d+(?:-[A-Z]+P-\d+)*")
-_SEPARATORS = "-_. ="
 _ANONYMOUS_WEIGHTS = re.compile(r"(\w+_)?model|consolidated\W?\d*|weights|checkpoint\W?\d*|snapshots|[0-9a-f]{40}|")
 
 
-class Naming(msgspec.Struct, frozen=True, array_like=True):
-    folder: str  # without the host and the node, rank and tool segments
-    stem: str  # without rank, node, process id, timestamps, report name and extension
+class Naming(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    folder: str  # without the server, and the host, rank and tool segments
+    stem: str  # without rank, host, process id, timestamps, report name and extension
     profiler: str
     twin: int  # equal for what may be renderings of one capture
-    mark: str  # what, in the name, sets this process apart from others on its node
+    mark: str  # what, in the name, sets this process apart from others on its host
     time: float | None  # the timestamp in the name
-    is_placed: bool  # it says which rank, node or piece it is
+    is_placed: bool  # it says which rank, host, process or piece it is
     file_of: tuple[int, int] | None  # index and count, for a checkpoint in several files
 
     @property
@@ -39,38 +43,34 @@ class Naming(msgspec.Struct, frozen=True, array_like=True):
         return f"{self.folder}/{self.stem}".rstrip("/") or "/"
 
 
-def name_report(uri: str, labels: Labels, reader: Reader, captures: Sequence[About]) -> Naming:
-    exact_folder, _, file_name = uri.rpartition("/")
+def name_report(report: Report, labels: Labels) -> Naming:
+    scheme, server, folders, file_name = path_parts(report.uri)
+    reader, abouts = READERS.get(report.format or ""), [outline.about for outline in report.captures]
+    profiler = reader.profiler if reader else report.format or ""
     capture_name = _EXTENSIONS.sub("", file_name)
-    if reader.report_names:
+    if reader and reader.report_names:
         capture_name = _without(reader.report_names, capture_name)
-    capture_name = capture_name.strip(_SEPARATORS)
+    capture_name = capture_name.strip(SEPARATORS)
 
-    nodes = {node for about in captures for node in nodes_of(about)} | {
-        labels[k].value for k in labels.keys() & {"node"}
-    }
-    nodes |= {node.partition(".")[0] for node in nodes if not node[0].isdigit()}
+    hosts = {host for about in abouts for host in hosts_of(about)}
+    hosts |= {labels[key].value for key in labels.keys() & {"node", "pod"}}
+    hosts |= set(map(short_name, hosts))
     rank = labels["rank"].value if "rank" in labels else None
-    pids = {str(process.pid) for about in captures for process in about.processes if process.pid}
-    stem, mark = _reduced(capture_name, file_name, nodes, rank, pids)
-    file_of = _file_of(stem, captures) if reader.reads_header_only else None
-    states_ranks = any(process.rank is not None for about in captures for process in about.processes)
+    stem, mark = _reduced(capture_name, file_name, hosts, rank, abouts)
+    marks = [mark, *filter(_PROCESS_TOKEN.fullmatch, folders)]
+    file_of = _file_of(stem, abouts) if report.head_hash else None
+    states_ranks = any(process.rank is not None for about in abouts for process in about.processes)
+    is_bucket = scheme not in ("file:", "sftp:")
     return Naming(
-        folder=_shared_folder(exact_folder, nodes, rank),
+        folder="/".join([server if is_bucket else "", *_shared_folders(folders, hosts, rank)]),
         stem=_FILE_OF_SEVERAL.sub("", stem) if file_of else stem,
-        profiler=reader.profiler,
-        twin=number_of(exact_folder, capture_name, reader.profiler),
-        mark=f"file {file_of[0]}" if file_of else mark,
+        profiler=profiler,
+        twin=number_of(report.uri.rpartition("/")[0], capture_name, profiler),
+        mark=f"file {file_of[0]}" if file_of else ",".join(filter(None, marks)),
         time=time_in(file_name),
-        is_placed=bool(nodes or rank or states_ranks or file_of),
+        is_placed=bool(hosts or rank or states_ranks or file_of or ROCPROF_NAME.match(file_name)),
         file_of=file_of,
     )
-
-
-def job_of(run_name: str) -> str:
-    folders = re.sub(r"(?<![^/])(?:date|run_date|dt)=", "", run_name)
-    kept = [tidy for folder in without_stamps(folders).split("/") if (tidy := _tidied(folder))]
-    return "/" * run_name.startswith("/") + "/".join(kept) or run_name
 
 
 def model_named_by(naming: Naming) -> str:
@@ -81,37 +81,58 @@ def model_named_by(naming: Naming) -> str:
     return "unnamed"
 
 
-def _reduced(name: str, file_name: str, nodes: set[str], rank: str | None, pids: set[str]) -> tuple[str, str]:
+def _reduced(name: str, file_name: str, hosts: set[str], rank: str | None, abouts: Sequence[About]) -> tuple[str, str]:
     """The stem and the mark."""
     marks = _PROCESS_TOKEN.findall(name)
     if pytorch := PYTORCH_NAME.match(file_name):
-        name, marks = name[pytorch.end() :], [pytorch["pid"]]
-    name = _PROCESS_TOKEN.sub("", _COORDINATES.sub("", name))
-    for node in sorted(nodes, key=len, reverse=True):
-        if node in name:
-            name = _without(f"(?:(?:node|host)=)?{re.escape(node)}", name)
+        name, marks = _in_place_of(pytorch["host"]) + name[pytorch.end() :], [pytorch["pid"]]
+    name = _without_hosts(_PROCESS_TOKEN.sub("", _COORDINATES.sub("", name)), hosts)
     name, rank_tokens = RANK_TOKEN.subn("", NODE_TOKEN.sub("", without_stamps(name)))
+    pids = {str(process.pid) for about in abouts for process in about.processes if process.pid}
+    if rocprof := ROCPROF_NAME.match(file_name):
+        pids.add(rocprof["pid"])
     for pid in sorted(pids.intersection(re.findall(r"\d+", name))):
         name, marks = _without(pid, name), [*marks, pid]
-    if rank and not rank_tokens:  # as in `trace_3.json`
+    # As in `trace_3.csv`. Captures that state their time are joined by that, whatever such a number means.
+    if rank and not rank_tokens and not any(about.captured_at for about in abouts):
         name = re.sub(rf"(?<![A-Za-z0-9])r?0*{rank}(?![A-Za-z0-9])(?!.*\d)", "", name)
-    return _tidied(name), ",".join(marks)
+    return tidied(name), ",".join(marks)
 
 
-def _shared_folder(exact_folder: str, nodes: set[str], rank: str | None) -> str:
-    scheme, _, server, *folders = exact_folder.split("/")
-
-    def is_shared(folder: str) -> bool:
+def _shared_folders(folders: list[str], hosts: set[str], rank: str | None) -> list[str]:
+    shared = []
+    for position, folder in enumerate(folders, 1 - len(folders)):
         key, _, value = folder.rpartition("=")
-        is_own_rank = rank is not None and value.isdigit() and len(value) < 4 and value.lstrip("0") == rank.lstrip("0")
-        is_own = value in nodes or (is_own_rank and not key and folder == folders[-1]) or key in ("node", "host")
-        return not (is_own or folder in _TOOL_FOLDERS or NODE_TOKEN.fullmatch(folder) or RANK_TOKEN.fullmatch(folder))
+        is_own_rank = (
+            position == 0 and len(folder) < 4 and folder.isdigit() and folder.lstrip("0") == (rank or "x").lstrip("0")
+        )
+        names_place = any(token.fullmatch(folder) for token in (NODE_TOKEN, RANK_TOKEN, _PROCESS_TOKEN))
+        if is_own_rank or names_place or folder in _TOOL_FOLDERS or key in ("node", "host"):
+            continue
+        reduced = _without_hosts(job_of_pod(value) or folder, hosts)
+        if rank and "rank" in reduced:
+            reduced = _without(rf"rank[-_]?0*{rank}", reduced)
+        if reduced == folder or (reduced := tidied(reduced)):
+            shared.append(reduced)
+    return shared
 
-    return "/".join([server if scheme == "s3:" else "", *filter(is_shared, folders)])
+
+def _without_hosts(name: str, hosts: set[str]) -> str:
+    for host in sorted(hosts, key=lambda host: (-len(host), host)):
+        before, found, after = name.partition(host)
+        if found and not before[-1:].isalnum() and not after[:1].isalnum():
+            name = re.sub(r"(?:node|host|pod)=$", "", before) + _in_place_of(host) + _DOMAIN.sub("", after)
+    return name
 
 
-def _file_of(stem: str, captures: Sequence[About]) -> tuple[int, int] | None:
-    for about in captures:
+def _in_place_of(host: str) -> str:
+    """A machine's name says nothing of the job. A pod's is often all that does."""
+    name = short_name(host)
+    return "" if not is_pod(host) or is_container(name) else job_of_pod(name) or name
+
+
+def _file_of(stem: str, abouts: Sequence[About]) -> tuple[int, int] | None:
+    for about in abouts:
         if about.shard and about.shard.file_index and (about.shard.file_count or 0) > 1:
             return about.shard.file_index, about.shard.file_count or 0
     named = _FILE_OF_SEVERAL.search(stem)
@@ -120,8 +141,3 @@ def _file_of(stem: str, captures: Sequence[About]) -> tuple[int, int] | None:
 
 def _without(token: str, name: str) -> str:
     return re.sub(rf"(?<![A-Za-z0-9])(?:{token})(?![A-Za-z0-9])", "", name)
-
-
-def _tidied(name: str) -> str:
-    """Closes the gaps that removed tokens leave."""
-    return re.sub(r"([-_. ])[-_. ]+", r"\1", name).strip(_SEPARATORS)

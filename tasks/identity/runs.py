@@ -1,20 +1,23 @@
-"""Divides a family of reports into runs. When in doubt, apart: ranks are compared only inside a run."""
+"""Divides reports into runs. When in doubt, apart: ranks are compared only inside a run."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from ..digest import digest_of
-from .naming import job_of
-from .ranks import Seat, infer_ranks, mark_of, stated_seats
-from .renderings import Rendering, Shot, shots_of
+from ..options import HostMaps
+from .captures import Rendering, RunCapture, at_one_time, captures_of, grouped
+from .hosts import aliases_of, node_named, short_name
+from .ids import job_of
+from .joins import joined_by_content
+from .layout import labels_above_run
+from .placed import Placed
+from .ranks import Ranks, infer_ranks, stated_ranks
+from .repeats import without_repeats
 
-_SAME_CAPTURE_SECONDS = 3600
-_SAME_MOMENT_SECONDS = 60
-
-Group = list[Shot]
-Seats = dict[Shot, list[Seat]]
+_OWNER_LABELS = {"job", "user", "owner", "team", "project", "account", "namespace", "cluster", "jobid", "job_id"}
+_PLACE_LABELS = {"date", "node", "host", "pod", "rack", "rank", "local_rank", "pid", "gpu", "device"}
 
 
 @dataclass(eq=False)
@@ -22,137 +25,118 @@ class Run:
     run_id: str
     name: str
     job: str
-    seats: Seats
+    ranks: Ranks
+    reason: str  # why its captures are one run
 
     @property
-    def shots(self) -> Group:
-        return list(self.seats)
+    def captures(self) -> list[RunCapture]:
+        return list(self.ranks)
+
+    @property
+    def renderings(self) -> list[Rendering]:
+        return [rendering for capture in self.ranks for rendering in capture.renderings]
+
+    @property
+    def run_date(self) -> str:
+        return next(iter(self.ranks)).lead.placed.run_date
+
+    @property
+    def names(self) -> list[str]:
+        """What a user may call it by, the most exact first: its id, its name or job, an end or a part of those."""
+        paths = [path.split("/") for path in (self.name, self.job)]
+        ends = ["/".join(parts[start:]) for parts in paths for start in range(len(parts))]
+        numbers = re.findall(r"(?<![A-Za-z0-9])\d{4,}(?![A-Za-z0-9-])", self.name)
+        return list(dict.fromkeys(filter(None, [self.run_id, *ends, *paths[0][::-1], *numbers, *paths[1][::-1]])))
 
 
-def runs_of(family: str, renderings: Sequence[Rendering]) -> list[Run]:
-    seats = {shot: stated_seats(shot) for shot in sorted(shots_of(renderings), key=lambda shot: shot.key)}
-    first = renderings[0].entry
-    label = first.label("run")
-    candidates = [list(seats)] if label or len(seats) == 1 else _unlabelled_groups(list(seats))
-    groups = sorted((g for shots in candidates for g in _one_per_capture(shots, seats)), key=lambda g: g[0].key)
-    runs = []
-    for group in groups:
-        lead = group[0].lead
-        name = label or lead.naming.name
-        capture = f" #{lead.about.name or lead.position + 1}" if lead.captures_in_file > 1 else ""
-        run_id = digest_of(first.run_date, family, group[0].key if len(groups) > 1 else None)
-        runs.append(Run(run_id, name + capture, job_of(name + capture), {shot: seats[shot] for shot in group}))
-        infer_ranks(runs[-1].seats)
-    return runs
+def runs_of(reports: Sequence[Placed]) -> list[Run]:
+    """The runs of the counted reports of one date. Hosts are as stated until `name_nodes`."""
+    counted = [placed for placed in reports if placed.is_counted]
+    return [run for family in grouped(counted, lambda placed: placed.family) for run in _runs_in(family)]
 
 
-def _unlabelled_groups(shots: Group) -> list[Group]:
-    def stands_alone(shot: Shot) -> bool:
-        return shot.lead.about.is_whole_job or not any(r.naming.is_placed for r in shot.renderings)
-
-    joinable = [shot for shot in shots if not stands_alone(shot)]
-    models = {shot.model for shot in joinable} - {None}
-    by_model = _by(joinable, lambda shot: shot.model if len(models) > 1 else None)
-    return [[shot] for shot in shots if stands_alone(shot)] + [g for same in by_model for g in _within_an_hour(same)]
-
-
-def _within_an_hour(shots: Group) -> list[Group]:
-    if shots[0].lead.entry.labels["date"].origin in ("path", "layout"):
-        return [shots]
-    starts: dict[float | None, float] = {}
-    start = float("-inf")
-    for captured in sorted({shot.captured for shot in shots if shot.captured is not None}):
-        start = captured if captured - start > _SAME_CAPTURE_SECONDS else start
-        starts[captured] = start
-    return _by(shots, lambda shot: starts.get(shot.captured)) if len(set(starts.values())) > 1 else [shots]
+def name_keys(reports: Sequence[Placed]) -> dict[str, str]:
+    """By URI: equal for the reports that share a `run` label, or else a name."""
+    # A rendering that names no host follows one of the same capture that does.
+    of_twins = {p.naming.twin: _name_key(p) for p in reversed(reports) if p.naming and p.naming.is_placed}
+    return {
+        p.uri: (p.naming and "run" not in p.labels and of_twins.get(p.naming.twin)) or _name_key(p) for p in reports
+    }
 
 
-def _one_per_capture(shots: Group, seats: Seats) -> list[Group]:
-    """The same rank twice means two captures: split until none is."""
-    pending, done = [shots], []
-    while pending:
-        group = pending.pop()
-        if len(group) > 1 and _repeats_a_rank(group, seats):
-            pending += next(parts for split in _SPLITS if len(parts := split(group, seats)) > 1)
-        else:
-            done.append(group)
-    return done
+def name_nodes(run: Run, maps: HostMaps) -> list[str]:
+    """Gives each rank its machine's one name. Returns the names that were looked up in the maps."""
+    names, day = run.names if maps else [], run.run_date
+    by_rank = [maps.ranks.get(name, {}).get(when, {}) for name in names for when in (day, "")]
+    for rank in (rank for ranks in run.ranks.values() for rank in ranks):
+        mapped = next((nodes[rank.rank] for nodes in by_rank if rank.rank is not None and rank.rank in nodes), None)
+        node, pod = (mapped, None) if mapped else (rank.node, rank.pod)
+        names += aliases_of(node, pod) if maps else ()
+        rank.node, rank.pod = node_named(node, pod, maps, day), rank.pod and short_name(rank.pod)
+    return names
 
 
-def _claims(shot: Shot, seats: Seats) -> frozenset[Hashable]:
-    """What the shot is the capture of. A claim of `(node,)` is the whole node."""
-    own, mark = seats[shot], mark_of(shot)
-    if ranks := {seat.rank for seat in own if seat.rank is not None}:
-        return frozenset(ranks)
-    if mark:
-        return frozenset({(shot.node, mark)})
-    pids = {seat.pid for seat in own if seat.pid is not None}
-    if shot.node is None or (len(pids) == 1 and "run" in shot.lead.entry.labels):
-        return frozenset((shot.node, pid) for pid in pids)
-    return frozenset({(shot.node,)})
+def _name_key(placed: Placed) -> str:
+    naming, run = placed.naming, placed.label("run")
+    if naming is None:
+        return digest_of(placed.uri)
+    if run:
+        scope = _OWNER_LABELS | (labels_above_run(placed.report.given.layout or "") - _PLACE_LABELS)
+        return digest_of("run", run, *sorted((key, placed.label(key)) for key in scope & placed.labels.keys()))
+    own = (naming.folder, naming.stem, naming.profiler) if naming.is_placed else (naming.twin,)
+    return digest_of(*own, *filter(None, [placed.label("job")]))
 
 
-def _repeats_a_rank(group: Group, seats: Seats) -> bool:
-    claims = [(shot.numbering, claim) for shot in group for claim in _claims(shot, seats)]
-    nodes = _by(group, lambda shot: (shot.numbering, shot.node))
-    claimed = set(claims)
-    return (
-        len(claimed) < len(claims)
-        or len({shot.lead.entry.uri for shot in group}) < len(group)
-        or any(len(same) > 1 and (same[0].numbering, (same[0].node,)) in claimed for same in nodes)
-    )
+def _runs_in(family: Sequence[Placed]) -> Iterator[Run]:
+    keys = name_keys(family)
+    found = [
+        (name, reason, {capture: ranks[capture] for capture in group})
+        for name, reason, captures in _candidates(captures_of(family), keys)
+        for ranks in [stated_ranks(captures)]
+        for group in without_repeats(ranks)
+    ]
+    namesakes = Counter(keys[next(iter(ranks)).lead.placed.uri] for _, _, ranks in found)
+    for name, reason, ranks in sorted(found, key=lambda run: next(iter(run[2])).key):
+        first = next(iter(ranks))
+        lead, key = first.lead, keys[first.lead.placed.uri]
+        name = name or lead.naming.name
+        name += f" #{lead.about.name or lead.position + 1}" if lead.captures_in_file > 1 else ""
+        run_id = digest_of(lead.placed.run_date, key, first.key if namesakes[key] > 1 else None)
+        infer_ranks(ranks)
+        job = lead.placed.label("job") or job_of(name, lead.placed.uri)
+        yield Run(run_id, name, job, ranks, reason if len(ranks) > 1 else "")
 
 
-def _by(shots: Group, key: Callable[[Shot], Hashable]) -> list[Group]:
-    groups: dict[Hashable, Group] = defaultdict(list)
-    for shot in shots:
-        groups[key(shot)].append(shot)
-    return list(groups.values())
+def _candidates(captures: list[RunCapture], keys: dict[str, str]) -> Iterator[tuple[str | None, str, list[RunCapture]]]:
+    """Groups that are one run unless a rank repeats, with the reason, and their name if it is not their own."""
+    joined: set[RunCapture] = set()
+    for name, group in joined_by_content([c for c in captures if "run" not in c.lead.placed.labels]):
+        joined.update(group)
+        yield name, "other processes of one job at one time, under names that differ by host or process", group
+    for group in grouped((c for c in captures if c not in joined), lambda capture: keys[capture.lead.placed.uri]):
+        if label := group[0].lead.placed.label("run"):
+            yield label, "the same run label", group
+            continue
+        for same in _agreeing(group):
+            at_once = ", and at one time" if all(capture.period for capture in same) else ""
+            yield None, f"the same name but for host, rank or process{at_once}", same
 
 
-def _times(group: Group) -> dict[Shot, float]:
-    """By the files' names, else by their content; empty if neither times them all."""
-    for times in ({shot: shot.lead.naming.time for shot in group}, {shot: shot.captured for shot in group}):
-        known = {shot: time for shot, time in times.items() if time is not None}
-        if len(known) == len(group) and len(set(known.values())) > 1:
-            return known
-    return {}
+def _agreeing(namesakes: list[RunCapture]) -> Iterator[list[RunCapture]]:
+    def stands_alone(capture: RunCapture) -> bool:
+        return capture.lead.about.is_whole_job or not any(r.naming.is_placed for r in capture.renderings)
 
+    def written(capture: RunCapture) -> tuple[float, float]:
+        return capture.lead.placed.report.modified, capture.lead.placed.report.modified
 
-def _by_name(group: Group, seats: Seats) -> list[Group]:
-    return _by(group, lambda shot: (shot.lead.naming.name, shot.lead.naming.profiler))
-
-
-def _by_position(group: Group, seats: Seats) -> list[Group]:
-    return _by(group, lambda shot: (shot.lead.position, shot.lead.captures_in_file))
-
-
-def _by_node(group: Group, seats: Seats) -> list[Group]:
-    """One rank on two nodes at one time: each node ran a job of its own."""
-    times = _times(group).values()
-    is_one_moment = not times or max(times) - min(times) < _SAME_MOMENT_SECONDS
-    moved = any(len({shot.node for shot in same}) > 1 for same in _by(group, lambda shot: _claims(shot, seats)))
-    return _by(group, lambda shot: shot.node) if is_one_moment and moved else [group]
-
-
-def _by_turn(group: Group, seats: Seats) -> list[Group]:
-    """If all ranks were captured equally often, their first captures go together, whatever their clocks say."""
-    times, repeats = _times(group), _by(group, lambda shot: _claims(shot, seats))
-    if not times or {len({times[shot] for shot in same}) for same in repeats} != {len(group) / len(repeats)}:
-        return [group]
-    turns = {shot: turn for same in repeats for turn, shot in enumerate(sorted(same, key=times.__getitem__))}
-    return _by(group, turns.__getitem__)
-
-
-def _by_longest_pause(group: Group, seats: Seats) -> list[Group]:
-    if not (times := _times(group)):
-        return [group]
-    before, _ = max(pairwise(sorted(times.values())), key=lambda pair: pair[1] - pair[0])
-    return _by(group, lambda shot: times[shot] > before)
-
-
-def _one_by_one(group: Group, seats: Seats) -> list[Group]:
-    return [[shot] for shot in group]
-
-
-_SPLITS = (_by_name, _by_position, _by_node, _by_turn, _by_longest_pause, _one_by_one)
+    yield from ([capture] for capture in namesakes if stands_alone(capture))
+    joinable = [capture for capture in namesakes if not stands_alone(capture)]
+    models = {capture.model for capture in joinable} - {None}
+    sizes = {capture.lead.about.world_size for capture in joinable} - {None}
+    for same in grouped(joinable, lambda c: (len(models) > 1 and c.model, len(sizes) > 1 and c.lead.about.world_size)):
+        for group in at_one_time(same):
+            # Process ids never repeat, so only when a host wrote them tells two submissions' files apart.
+            by_pid = all(c.is_compared and c.lead.naming.mark and not c.period for c in group)
+            hosts = grouped(group, lambda capture: capture.host) if by_pid else []
+            has_pause = any(len(at_one_time(own, period=written)) > 1 for own in hosts)
+            yield from at_one_time(group, period=written) if has_pause else [group]

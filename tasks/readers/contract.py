@@ -7,6 +7,7 @@ from datetime import datetime
 import msgspec
 import pyarrow as pa
 
+from ...schemas.common import Facts
 from .content import Content, Head
 
 
@@ -83,3 +84,5 @@ class Reader:
     read: Callable[[Content], Reading]
     reads_header_only: bool = False  # the file may be of any size, and its body is never fetched or hashed
     report_names: str = ""  # regular expression: what the tool adds to a capture's name for each rendering of it
+    glance: Callable[[Content], About | None] | None = None  # for `preview`: what a large file's start states
+    facts: tuple[Facts, ...] = ()  # a plug-in's own tables, which are published as they are read

@@ -1,18 +1,23 @@
 """Reads any file: picks the reader, runs it, and turns the outcome into a status."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from ...schemas.tables import FACTS
+from ...schemas.kernels import KERNEL_TIMES
 from ..display import printable
 from ..errors import StorageError
-from .content import BadReport, Content
+from .content import BadReport, Content, Head
 from .contract import Capture, Reader
-from .registry import READERS
+from .registry import FACTS, READERS
 from .unreadable import why_unrecognised
 
 _MESSAGE_LENGTH = 2000
+_WORTH_A_GLANCE_BYTES = 1 << 20
+_LARGEST_TOTAL = 1 << 60  # 36 years, in nanoseconds
 
 
 @dataclass
@@ -38,10 +43,11 @@ def read_report(content: Content, name: str = "") -> Outcome:
         head = content.head
     except BadReport as error:
         return Outcome("failed", problems=[str(error)])
-    outcomes = [_read_with(reader, content) for reader in READERS.values() if reader.recognises(head)]
+    readers, breakdowns = _recognising(head)
+    outcomes = [_read_with(reader, content) for reader in readers]
     if not outcomes:
-        if content.damage:
-            return Outcome("failed", problems=[content.damage])
+        if content.damage or breakdowns:
+            return Outcome("failed", problems=[content.damage] if content.damage else breakdowns)
         return Outcome("unrecognized", problems=[why_unrecognised(head, name) if head.opening else "the file is empty"])
     best = max(outcomes, key=lambda outcome: (outcome.row_count, outcome.status == "failed"))
     for other in outcomes:
@@ -50,6 +56,33 @@ def read_report(content: Content, name: str = "") -> Outcome:
     if content.damage:
         best.problems.insert(0, content.damage)
     return replace(best, status="partial") if best.captures and best.problems else best
+
+
+def glance_at(content: Content, name: str = "") -> Outcome:
+    """Enough to group the file. Of a large one, only the start is read if that states its rank and time."""
+    # A merged trace has the header of its first rank.
+    if content.size > _WORTH_A_GLANCE_BYTES and "merged" not in name:
+        with suppress(BadReport):
+            for reader in _recognising(content.head)[0]:
+                if about := reader.glance and reader.glance(content):
+                    unread = KERNEL_TIMES.read.from_rows([{"basis": "exact"}])
+                    return Outcome("ok", reader, captures=[Capture(about, {KERNEL_TIMES.name: unread})])
+    return read_report(content, name)
+
+
+def _recognising(head: Head) -> tuple[list[Reader], list[str]]:
+    """The readers that know the content, and the faults of those that could not say."""
+    readers, breakdowns = [], []
+    for reader in READERS.values():
+        try:
+            readers += [reader] * bool(reader.recognises(head))
+        except Exception as error:
+            breakdowns.append(_breakdown(reader, error))
+    return readers, breakdowns
+
+
+def _breakdown(reader: Reader, error: Exception) -> str:
+    return f"the {reader.format} reader broke on it: {type(error).__name__}: {error}"
 
 
 def _read_with(reader: Reader, content: Content) -> Outcome:
@@ -65,7 +98,7 @@ def _read_with(reader: Reader, content: Content) -> Outcome:
     except (OSError, StorageError, MemoryError):
         raise
     except Exception as error:  # A reader's own fault costs this report only.
-        return Outcome("failed", reader, [f"the {reader.format} reader broke on it: {type(error).__name__}: {error}"])
+        return Outcome("failed", reader, [_breakdown(reader, error)])
     if captures := [capture for capture in captures if capture.tables]:
         return Outcome("ok", reader, reading.problems, reading.notes, captures)
     return Outcome("empty", reader, reading.problems or ["it holds nothing to measure"], reading.notes)
@@ -73,6 +106,9 @@ def _read_with(reader: Reader, content: Content) -> Outcome:
 
 def _completed(capture: Capture) -> Capture:
     tables = {name: FACTS[name].read.conform(rows) for name, rows in capture.tables.items() if rows.num_rows}
+    for name in ("total_ns", "launches") if KERNEL_TIMES.name in tables else ():
+        if abs(pc.sum(tables[KERNEL_TIMES.name][name].cast(pa.float64(), safe=False)).as_py() or 0) > _LARGEST_TOTAL:
+            raise BadReport("its kernels' times or counts add up to more than is possible: its figures are damaged")
     about = capture.about
     if (
         about.captured_at and not 2000 <= about.captured_at.year < 2100

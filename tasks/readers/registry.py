@@ -1,7 +1,9 @@
-"""The formats that fleetprof reads: each line names a module of this package that defines `READER`."""
+"""The formats that fleetprof reads: modules of this package that define `READER`, and plug-ins."""
 
 from importlib import import_module
 
+from ...schemas import tables
+from ..plugins import plugged_in
 from .contract import Reader
 
 _MODULES = (
@@ -19,3 +21,8 @@ _MODULES = (
 )
 
 READERS: dict[str, Reader] = {name: import_module(f".{name}", __package__).READER for name in _MODULES}
+READERS |= {reader.format: reader for reader in plugged_in("fleetprof.readers", Reader)}
+
+_PLUGGED_FACTS = tuple(facts for reader in READERS.values() for facts in reader.facts)
+PUBLISHED_FACTS = (*tables.PUBLISHED_FACTS, *_PLUGGED_FACTS)
+FACTS = tables.FACTS | {facts.name: facts for facts in _PLUGGED_FACTS}

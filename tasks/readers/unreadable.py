@@ -10,7 +10,7 @@ _EXPORTS = {
 _SIGNATURES = {
     b"NVIDIA Tegra Profiler Report": _EXPORTS[".nsys-rep"],
     b"NVR\0": _EXPORTS[".ncu-rep"],
-    b"PK\x03\x04": "a zip archive or a spreadsheet workbook: unpack it, or save the sheet as CSV",
+    b"PK\x03\x04": "a workbook, a checkpoint or a nested archive: save a sheet as CSV, and name an archive `*.zip`",
     b"BZh": "compressed with bzip2: use gzip or zstd",
     b"\xfd7zXZ": "compressed with xz: use gzip or zstd",
     b"\x1f\x8b": "compressed twice: inflate it once",
@@ -18,12 +18,16 @@ _SIGNATURES = {
 }
 
 
+def is_nsys_report(head: Head, name: str) -> bool:
+    return why_unrecognised(head, name) == _EXPORTS[".nsys-rep"]
+
+
 def why_unrecognised(head: Head, name: str) -> str:
     for signature, cause in _SIGNATURES.items():
         if head.data.startswith(signature):
             return cause
     if head.data[257:262] == b"ustar":
-        return "a tar archive: unpack it"
+        return "an archive inside an archive: unpack the outer one"
     if "\0" in head.opening:
         closed = (cure for extension, cure in _EXPORTS.items() if extension in name.lower())
         return next(closed, "binary data of no known format (if it is UTF-16 text, save it with a BOM or as UTF-8)")

@@ -14,9 +14,9 @@ from .sidecars import SIDECAR, Sidecar, Sidecars
 from .sources import Source
 
 
-class Found(NamedTuple):
+class SourceFile(NamedTuple):
     uri: str
-    file: Listed
+    listed: Listed
     sidecar: Sidecar
     source: Source
 
@@ -24,18 +24,18 @@ class Found(NamedTuple):
 @dataclass
 class Listing:
     source: Source
-    files: list[Found] = field(default_factory=list)
+    files: list[SourceFile] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
 
-def list_sources(sources: Sequence[Source], dataset: Location, access: Access) -> list[Listing]:
+def list_sources(sources: Sequence[Source], dataset: Location | None, access: Access) -> list[Listing]:
     with ThreadPoolExecutor(access.max_connections) as pool:
         return list(pool.map(lambda source: _list(source, dataset, access), sources))
 
 
-def _list(source: Source, dataset: Location, access: Access) -> Listing:
+def _list(source: Source, dataset: Location | None, access: Access) -> Listing:
     listing, location = Listing(source), source.location
-    own_files = f"{dataset.path}/" if dataset.server == location.server else None
+    own_files = f"{dataset.path}/" if dataset and dataset.server == location.server else None
     reports: list[Listed] = []
     sidecar_files: list[Listed] = []
     try:
@@ -51,8 +51,8 @@ def _list(source: Source, dataset: Location, access: Access) -> Listing:
                 ):
                     reports.append(item)
             if reports:
-                sidecars = Sidecars(backend, root, sidecar_files)
-                listing.files = [Found(location.at(f.path).uri, f, sidecars.over(f.path), source) for f in reports]
+                sidecars = Sidecars.of(backend, root, sidecar_files)
+                listing.files = [SourceFile(location.at(f.path).uri, f, sidecars.over(f.path), source) for f in reports]
     except StorageError as error:
         listing.errors.append(str(error))
     return listing

@@ -7,10 +7,11 @@ from itertools import product
 from math import prod
 
 from ..errors import WrongCall
-from ..identity.labels import Given
+from ..labels import Given
 from ..storage.location import Location
 
 MAX_NODES = 100_000
+ARCHIVE_ENDING = re.compile(r"\.(?:tar(?:\.gz|\.zstd?)?|tgz|zip)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Source:
         def matches(patterns: tuple[str, ...]) -> bool:
             return any(fnmatchcase(below, "*/" + pattern.removeprefix("**/")) for pattern in patterns)
 
-        return (not self.include or matches(self.include)) and not matches(self.exclude)
+        is_included = not self.include or matches(self.include) or bool(ARCHIVE_ENDING.search(below))
+        return is_included and not matches(self.exclude)
 
 
 def expand_nodes(text: str) -> list[str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from ..errors import NotFound, PipelineError, StorageError
+from ..errors import Conflict, NotFound, PipelineError, StorageError
 from .local import naming
 from .store import Store
 
@@ -22,6 +22,7 @@ LEASE_SECONDS = 60.0
 _POLL_SECONDS = 0.5
 
 Announce = Callable[[str], None]
+CheckHeld = Callable[[], None]  # raises `Conflict` once the lock may be another writer's
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -36,7 +37,7 @@ class Holder(msgspec.Struct, frozen=True):
         return f"process {self.pid} on {self.host}"
 
 
-def writer_lock(store: Store, wait_seconds: float, announce: Announce) -> AbstractContextManager[None]:
+def writer_lock(store: Store, wait_seconds: float, announce: Announce) -> AbstractContextManager[CheckHeld]:
     hold = _kernel_lock if store.location.is_local else _lease
     return hold(store, lambda attempt: _wait_for_turn(attempt, store, wait_seconds, announce))
 
@@ -55,7 +56,7 @@ def _wait_for_turn(attempt: Callable[[], str | None], store: Store, wait_seconds
 
 
 @contextmanager
-def _kernel_lock(store: Store, wait: Callable[[Callable[[], str | None]], None]) -> Iterator[None]:
+def _kernel_lock(store: Store, wait: Callable[[Callable[[], str | None]], None]) -> Iterator[CheckHeld]:
     path = Path(store.path(LOCK))
     with naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,20 +73,25 @@ def _kernel_lock(store: Store, wait: Callable[[Callable[[], str | None]], None])
 
     with file:
         wait(attempt)
-        yield
+        yield lambda: None
 
 
 @contextmanager
-def _lease(store: Store, wait: Callable[[Callable[[], str | None]], None]) -> Iterator[None]:
+def _lease(store: Store, wait: Callable[[Callable[[], str | None]], None]) -> Iterator[CheckHeld]:
     """A writer that loses its lease unawares is stopped by the manifest's own conditional write."""
-    from .s3 import Conflict
-
     me, released = _this_process(), threading.Event()
     tag: str | None = None
+    held_since, one_put = 0.0, threading.Lock()
 
     def put(renewed: float) -> None:
-        nonlocal tag
-        tag = store.swap(LOCK, msgspec.json.encode(msgspec.structs.replace(me, renewed=renewed)), tag)
+        nonlocal tag, held_since
+        with one_put:
+            tag = store.swap(LOCK, msgspec.json.encode(msgspec.structs.replace(me, renewed=renewed)), tag)
+            held_since = renewed
+
+    def check_held() -> None:
+        if time.time() - held_since > LEASE_SECONDS / 2:
+            put(time.time())
 
     def attempt() -> str | None:
         nonlocal tag
@@ -109,7 +115,7 @@ def _lease(store: Store, wait: Callable[[Callable[[], str | None]], None]) -> It
     heartbeat = threading.Thread(target=renew, daemon=True)
     heartbeat.start()
     try:
-        yield
+        yield check_held
     finally:
         released.set()
         heartbeat.join()

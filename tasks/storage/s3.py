@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -9,14 +10,10 @@ import s3fs
 from botocore.exceptions import ClientError, NoCredentialsError, ParamValidationError, ProfileNotFound
 from fsspec.asyn import sync
 
-from ..errors import Forbidden, NotFound, StorageError
+from ..errors import Archived, Conflict, Forbidden, NotFound, StorageError, Unanswered
 from .backend import Access, Listed, Result, with_retries
 
 _CONNECTIONS = 64
-
-
-class Conflict(StorageError):
-    """A conditional write lost."""
 
 
 @cache
@@ -67,20 +64,25 @@ class S3Backend:
 
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
         span = {} if length is None else {"Range": f"bytes={start}-{start + length - 1}"}
-        return self.read_tagged(path, **span)[0]
+        try:
+            return self.read_tagged(path, **span)[0]
+        except StorageError as error:
+            if error.__cause__ and _refusal(error.__cause__)[1] == "InvalidRange":  # As a file does, past its end.
+                return b""
+            raise
 
     def read_tagged(self, path: str, **options: str) -> tuple[bytes, str]:
         """The content and its ETag."""
 
-        async def get(filesystem: s3fs.S3FileSystem) -> tuple[bytes, str]:
-            answer = await filesystem._call_s3("get_object", Bucket=self._bucket, Key=path[1:], **options)
-            try:
-                return await answer["Body"].read(), answer["ETag"]
-            finally:
-                answer["Body"].close()
+        async def drained(body: Any) -> bytes:
+            async with body:
+                return bytes(await body.read())
 
-        got: tuple[bytes, str] = self._attempt(path, lambda filesystem: sync(filesystem.loop, get, filesystem))
-        return got
+        def get(filesystem: s3fs.S3FileSystem) -> tuple[bytes, str]:
+            answer = filesystem.call_s3("get_object", Bucket=self._bucket, Key=path[1:], **options)
+            return sync(filesystem.loop, drained, answer["Body"]), answer["ETag"]
+
+        return self._attempt(path, get)
 
     def write(self, path: str, data: bytes, **options: str) -> str:
         """One atomic put; returns the ETag."""
@@ -90,11 +92,17 @@ class S3Backend:
         """Write only if the ETag is still `expected`, or, for None, if there is no object."""
         try:
             return self.write(path, data, **({"IfMatch": expected} if expected else {"IfNoneMatch": "*"}))
-        except Conflict:
-            stored, tag = self.read_tagged(path)
-            if stored != data:  # Otherwise an attempt whose answer was lost had gone through.
+        except (Conflict, NotFound) as error:
+            with suppress(NotFound):
+                stored, tag = self.read_tagged(path)
+                if stored == data:  # An attempt whose answer was lost had gone through.
+                    return tag
+            if expected is None:
                 raise
-            return tag
+            raise Conflict(f"s3://{self._bucket}{path}: another writer changed or removed it") from error
+
+    def copy(self, source: str, path: str) -> None:
+        self._call(source, "copy_object", Key=path[1:], CopySource={"Bucket": self._bucket, "Key": source[1:]})
 
     def delete(self, path: str) -> None:
         self._call(path, "delete_object", Key=path[1:])
@@ -138,8 +146,11 @@ def _explained(uri: str, error: Exception) -> StorageError:
         return NotFound(f"{uri}: no such {'bucket' if code == 'NoSuchBucket' else 'object or prefix'}")
     if status == 412 or getattr(error, "errno", None) == errno.EEXIST:
         return Conflict(f"{uri}: another writer changed it")
+    if code == "InvalidObjectState":
+        return Archived("it is in an archive storage class such as Glacier: restore it, and the next run reads it")
     if status in (401, 403):
         return Forbidden(f"{uri}: access denied ({code}); check the AWS credentials and the bucket's policy")
     if isinstance(error, NoCredentialsError):
         return StorageError(f"{uri}: no AWS credentials found; set AWS_ACCESS_KEY_ID and its secret, or AWS_PROFILE")
-    return StorageError(f"{uri}: {str(error) or type(error).__name__}")
+    is_silence = not status and _is_transient(error)
+    return (Unanswered if is_silence else StorageError)(f"{uri}: {str(error) or type(error).__name__}")

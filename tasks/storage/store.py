@@ -19,6 +19,10 @@ STAGING = "_meta/staging"
 _PARALLEL_REQUESTS = 32
 
 
+def staging_name() -> str:
+    return f"{STAGING}/{uuid.uuid4().hex}"
+
+
 class Store(ABC):
     """Names are relative to the dataset."""
 
@@ -55,6 +59,9 @@ class Store(ABC):
     def write(self, name: str, data: bytes) -> None: ...
 
     @abstractmethod
+    def move(self, staged: str, name: str) -> None: ...
+
+    @abstractmethod
     def delete(self, name: str) -> None:
         """A missing file is no error."""
 
@@ -76,20 +83,25 @@ class LocalStore(Store):
         return [request(item) for item in items]
 
     def write(self, name: str, data: bytes) -> None:
-        staged, target = Path(self.path(f"{STAGING}/{uuid.uuid4().hex}")), Path(self.path(name))
-        with naming(target):
+        staged = Path(self.path(temporary := staging_name()))
+        with naming(self.path(name)):
             staged.parent.mkdir(parents=True, exist_ok=True)
             with staged.open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
+        self.move(temporary, name)
+
+    def move(self, staged: str, name: str) -> None:
+        source, target = Path(self.path(staged)), Path(self.path(name))
+        with naming(target):
             while True:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    staged.replace(target)
+                    source.replace(target)
                     return
                 except FileNotFoundError:
-                    if not staged.exists():  # Otherwise `delete` has just removed the emptied folder.
+                    if not source.exists():  # Otherwise `delete` has just removed the emptied folder.
                         raise
 
     def delete(self, name: str) -> None:
@@ -117,6 +129,10 @@ class S3Store(Store):
 
     def write(self, name: str, data: bytes) -> None:
         self._s3.write(self.path(name), data)
+
+    def move(self, staged: str, name: str) -> None:
+        self._s3.copy(self.path(staged), self.path(name))
+        self._s3.delete(self.path(staged))
 
     def delete(self, name: str) -> None:
         self._s3.delete(self.path(name))

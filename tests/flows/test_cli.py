@@ -80,3 +80,18 @@ def test_the_quick_commands_import_neither_prefect_nor_dask():
     imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "pyarrow" in imported
     assert not imported & {"prefect", "dask", "distributed", "duckdb", "s3fs", "plotly"}
+
+
+def test_a_calls_own_report_shows_the_sources_that_just_failed(tmp_path):
+    file = put(tmp_path / "mnt/gpu1/x.csv", summary(), "2026-03-01")
+    config = put(
+        tmp_path / "fleet.toml",
+        'dataset = "out"\nreport.out = "r.html"\nsources = [{ path = "mnt/{node}", nodes = "gpu1" }]',
+    )
+    complaint = "1 source could not be read at the last try"
+    ingest(None, None, config=str(config))
+    assert complaint not in (tmp_path / "r.html").read_text()
+    file.unlink()
+    file.parent.rmdir()
+    ingest(None, None, config=str(config))
+    assert complaint in (tmp_path / "r.html").read_text()

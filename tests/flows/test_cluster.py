@@ -43,18 +43,20 @@ def test_a_report_that_kills_or_hangs_its_worker_fails_alone(tmp_path, poison):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_stopped_driver_leaves_no_worker_and_the_next_run_resumes(tmp_path, how):
-    innocents(tmp_path / "in", 600)
+    innocents(tmp_path / "in", 900)
     out = tmp_path / "out"
     with running(
         [BIN / "fleetprof", "ingest", tmp_path / "in", "--out", out, "--workers", 2], tmp_path / "log"
     ) as driver:
-        wait_until(lambda: any(out.glob("runs/run_date=2026-03-01/*")))
+        wait_until(
+            lambda: any(out.glob("_meta/copies/index-*")) and "2026-03-01" in (out / "_meta/manifest.json").read_text()
+        )
         workers = psutil.Process(driver.pid).children(recursive=True)
         driver.send_signal(how)
         assert driver.wait() != 0
         wait_until(lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers), 60)
     assert "Traceback" not in (tmp_path / "log").read_text()
-    assert ingest(tmp_path / "in", out).statuses.total() < 600
+    assert ingest(tmp_path / "in", out).statuses.total() < 900
     ingest(tmp_path / "in", tmp_path / "clean")
     assert all_rows(out) == all_rows(tmp_path / "clean")
 

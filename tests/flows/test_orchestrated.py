@@ -39,7 +39,9 @@ def test_backfill_from_s3_to_s3(tmp_path, s3, prefect_env):
     of_run = {"flow_runs": {"id": {"any_": [run["id"]]}}}
     tasks = wait_until(lambda: (found := prefect_api(prefect_env, "task_runs/filter", of_run))[4:] and found)
     assert run["state_type"] == "COMPLETED"
-    assert sorted(task["name"] for task in tasks) == ["discover", "ingest", "recover", "report", "roll up history"]
+    assert sorted(task["name"] for task in tasks) == ["derive", "discover", "ingest", "recover", "report"]
+    assert {task["empirical_policy"]["retries"] for task in tasks} == {2}
+    assert "ok: 3" in next(task["state"]["message"] for task in tasks if task["name"] == "ingest")
     assert "3 ok" in prefect_api(prefect_env, "artifacts/filter", of_run)[0]["data"]
     assert S3_SECRET not in json.dumps([run, prefect_api(prefect_env, "logs/filter")])
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof.flows.request import request_for
+from fleetprof.flows.request import Options, request_for
 from fleetprof.flows.settings import load_fleet
 from fleetprof.tasks.errors import WrongCall
 from support.reports import put
@@ -44,5 +44,7 @@ def test_paths_are_relative_to_the_file_however_it_was_saved(tmp_path):
 
 def test_a_backfill_below_a_configured_source_keeps_its_layout_and_labels(tmp_path):
     config = put(tmp_path / "fleet.toml", VALID + 'layout = "{run}/*"\nlabels = { team = "a", site = "x" }')
-    (source,) = request_for("backfill", [str(tmp_path / "in/deeper")], config=str(config), labels={"team": "b"}).sources
+    (source,) = request_for(
+        "backfill", [str(tmp_path / "in/deeper")], config=str(config), options=Options(labels={"team": "b"})
+    ).sources
     assert (source.given.layout, source.given.labels) == ("{run}/*", (("site", "x"), ("team", "b")))

@@ -8,7 +8,12 @@ from .servers import BIN
 
 def fleetprof(*arguments, env=None, status=0, cwd=None):
     done = subprocess.run(
-        [BIN / "fleetprof", *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd
+        [BIN / "fleetprof", *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+        cwd=cwd,
     )
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr

@@ -8,6 +8,8 @@ import pytest
 from fleetprof.tasks.storage.lock import LOCK
 from fleetprof.tasks.storage.store import LocalStore, S3Store
 
+from .pipeline import store_of
+
 
 class Killed(BaseException):
     """No handler of the pipeline's catches it."""
@@ -15,7 +17,7 @@ class Killed(BaseException):
 
 @contextmanager
 def killed_at_write(number):
-    """That write or delete, counted from 0, and every later one, does not happen."""
+    """That write, move or delete, counted from 0, and every later one, does not happen."""
     writes = itertools.count()
 
     def guarded(method):
@@ -26,8 +28,33 @@ def killed_at_write(number):
 
         return call
 
+    def move_in_two_writes(store, staged, name):
+        guarded(lambda *_: store.backend.copy(store.path(staged), store.path(name)))(store, name)
+        store.delete(staged)
+
     with pytest.MonkeyPatch.context() as patch:
-        for store, methods in ((LocalStore, ("write", "delete")), (S3Store, ("write", "delete", "swap"))):
+        # A local write ends in a move, so it is stopped with its bytes staged.
+        for store, methods in ((LocalStore, ("move", "delete")), (S3Store, ("write", "delete", "swap"))):
             for name in methods:
                 patch.setattr(store, name, guarded(getattr(store, name)))
+        patch.setattr(S3Store, "move", move_in_two_writes)
         yield
+
+
+def stopped_at_every_write(start, place, work):
+    """Yields copies of the dataset `start`, below `place`, on which `work` was stopped one write later each time."""
+    source = store_of(start)
+    contents = {name: source.read(name) for name in source.files() if name != LOCK}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda _: None)  # Only a power cut would miss it.
+        for write in itertools.count():
+            out = f"{place}/{write}"
+            store = store_of(out)
+            store.each(lambda name, store=store: store.write(name, contents[name]), contents)
+            try:
+                with killed_at_write(write):
+                    work(out)
+                break
+            except Killed:
+                yield out
+    assert write > 20

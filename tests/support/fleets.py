@@ -2,6 +2,7 @@
 
 import functools
 import runpy
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -10,17 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleetprof.schemas.tables import TABLES
-from fleetprof.tasks.publish.files import file_name, write_files
-from fleetprof.tasks.publish.records import MANIFEST, Manifest
+from fleetprof.tasks.dataset.files import file_name, stage_files
+from fleetprof.tasks.dataset.manifest import MANIFEST, Manifest
 from fleetprof.tasks.serve.query.database import open_database, rows_of
 
 from .pipeline import ingest, store_of
+from .reports import put
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples" / "fleet"
 HOSTILE = ("</script><script>window.broken=1</script>", "=cmd()", "'; DROP TABLE runs; --", "\x1b[2J\x9b31m")
 HOSTILE += ("<a href='http://127.0.0.1:9/'><img src=x>%{x}$x$</a>",)
 _scratch = tempfile.TemporaryDirectory(prefix="fleetprof-example-")
+
+
+def unpacked(fixture, folder):
+    with tarfile.open(ROOT / "tests/fixtures" / fixture) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            put(folder / member.name, archive.extractfile(member).read())
+    return folder
 
 
 def write_fleet(folder, **story):
@@ -42,13 +51,11 @@ def dataset_of(out, **tables):
         table, key = TABLES[name], TABLES[name].partition.name
         rows = given if isinstance(given, pa.Table) else pa.Table.from_struct_array(pa.array(given))
         parts = {file_name(table, str(value), "part-00"): value for value in rows[key].unique()}
-        write_files(
-            store,
-            {
-                file: table.conform(rows.filter(pc.field(key) == value).drop_columns(key))
-                for file, value in parts.items()
-            },
-        )
+        contents = {
+            file: table.conform(rows.filter(pc.field(key) == value).drop_columns(key)) for file, value in parts.items()
+        }
+        for file, staged in stage_files(store, contents, {}).moves.items():
+            store.move(staged, file)
     return store
 
 

@@ -8,9 +8,12 @@ import duckdb
 
 from fleetprof.flows.pipeline import run_pipeline
 from fleetprof.flows.progress import Progress
-from fleetprof.flows.request import request_for
+from fleetprof.flows.request import Options, Request, request_for
 from fleetprof.schemas import operations
-from fleetprof.schemas.tables import TABLES
+from fleetprof.tasks.dataset.selection import Selection
+from fleetprof.tasks.dataset.verify import verify
+from fleetprof.tasks.derive.registry import TABLES
+from fleetprof.tasks.serve.report.deliver import closing_words
 from fleetprof.tasks.storage.backend import Access
 from fleetprof.tasks.storage.location import locate
 from fleetprof.tasks.storage.store import open_store
@@ -19,20 +22,45 @@ from fleetprof.tasks.storage.store import open_store
 class InlineWorkers:
     """Runs each task here, after the pickling that a cluster would put it through."""
 
-    def __init__(self, count=2):
+    def __init__(self, count=2, has_closing_words=False):
         self.count = count
+        self.has_closing_words = has_closing_words  # They take a third of a small ingestion's time.
 
     def map(self, task, items, at_once=None):
-        for item in items:
+        for item in items if self.has_closing_words or task.func is not closing_words else ():
             remote_task, remote_item = pickle.loads(pickle.dumps((task, item)))
             yield item, remote_task(remote_item)
+
+    def compute(self, graph):
+        values = {}
+        for key, (call, needs) in graph.items():
+            values[key] = pickle.loads(pickle.dumps(call))(*(values[need] for need in needs))
+        return values
+
+    def require(self, paths):
+        pass
 
 
 def ingest(sources, out, pool=None, request=None, **options):
     """`options` are the flow's parameters; `request` overrides fields that only a fleet.toml sets."""
     sources = [sources] if isinstance(sources, str | Path) else sources
-    call = request_for("ingest", sources and [str(source) for source in sources], out and str(out), **options)
+    common = Options(**{name: options.pop(name) for name in Options._fields if name in options})
+    sources = sources and [str(source) for source in sources]
+    call = request_for("ingest", sources, out and str(out), **options, options=common)
     return run_pipeline(replace(call, **request or {}), Progress(), workers=pool or InlineWorkers())
+
+
+def forget(out, **selection):
+    request = Request("forget", locate(str(out)), to_forget=Selection(**selection))
+    return run_pipeline(request, Progress(), workers=InlineWorkers())
+
+
+def repair(out):
+    return run_pipeline(Request("repair", locate(str(out)), repair=True), Progress(), workers=InlineWorkers())
+
+
+def problems(out):
+    return verify(store_of(out)).problems
 
 
 def store_of(out):
@@ -54,13 +82,13 @@ def select(out, sql):
     return _connection(out, [name for name in TABLES if name in sql]).sql(sql).fetchall()
 
 
-def all_rows(out, without=()):
+def all_rows(out, without=(), only=TABLES):
     """Every row of every table but the pipeline's own log, in a fixed order."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     store, logs = store_of(out), {table.name for table in operations.TABLES}
-    rows = {name: [] for name in TABLES if name not in logs}
+    rows = {name: [] for name in only if name not in logs}
     for file in store.files():
         table, _, rest = file.partition("/")
         if table in rows and not file.endswith("/empty.parquet"):

@@ -16,7 +16,9 @@ class Proxy(ThreadingHTTPServer):
         self.upstream = upstream.removeprefix("http://")
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.delay_seconds = 0
-        self.fault = lambda method, path: None  # an HTTP status, "freeze" or "lose answer"
+        self.fault = lambda method, path: (
+            None
+        )  # an HTTP status, alone or with S3's error code; "freeze" or "lose answer"
         self.requests = []  # method, path, bytes answered
         self.stopping = threading.Event()
 
@@ -39,6 +41,9 @@ class _Handler(BaseHTTPRequestHandler):
             return None
         if isinstance(fault, int):
             return self._answer(fault, [("Content-Length", "0")], b"")
+        if isinstance(fault, tuple):
+            error = f"<Error><Code>{fault[1]}</Code><Message>refused</Message></Error>".encode()
+            return self._answer(fault[0], [("Content-Length", str(len(error)))], error)
         with closing(http.client.HTTPConnection(proxy.upstream)) as upstream:
             upstream.request(self.command, self.path, body, dict(self.headers))
             answer = upstream.getresponse()

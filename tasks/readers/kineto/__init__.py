@@ -11,6 +11,7 @@ from ..placement import PLAUSIBLE_NS, host_name, moment_at
 from .calls import count
 from .events import EventStream, Header
 from .gather import Kernels
+from .glance import glance
 from .tracks import processes_of, text_of, value_of
 
 # Browsers, JAX and rocprof write the same container, and none of these.
@@ -101,4 +102,4 @@ def _about(header: Header, processes: list[Process], launches: pa.Table) -> Abou
     )
 
 
-READER = Reader("kineto", 4, "kineto", _recognises, _read)
+READER = Reader("kineto", 4, "kineto", _recognises, _read, glance=glance)

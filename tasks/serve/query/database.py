@@ -8,12 +8,12 @@ from typing import Any
 
 import duckdb
 
-from ....schemas.ddl import quoted
+from ....schemas.ddl import duckdb_type, quoted
 from ....schemas.declare import RUN_DATE, Table
-from ....schemas.tables import TABLES
+from ...dataset.manifest import read_manifest
+from ...derive.registry import TABLES
 from ...display import printable
 from ...errors import StorageError
-from ...publish.books import read_manifest
 from ...sql import connect
 from ...storage.backend import Listed
 from ...storage.store import Store
@@ -116,7 +116,12 @@ def _bind(database: duckdb.DuckDBPyConnection, table: Table, files: list[str]) -
     if files:
         urls = ", ".join(quoted(f"{PROTOCOL}://{name}") for name in files)
         types = f"{{{partition.name}: {'DATE' if partition is RUN_DATE else 'VARCHAR'}}}"
-        database.execute(f"CREATE VIEW {table.name} AS FROM read_parquet([{urls}], hive_types = {types})")
+        rows = f"read_parquet([{urls}], hive_types = {types})"
+        # Until a newer version has written to it, a dataset lacks that version's columns.
+        present = database.sql(f"FROM {rows}").columns
+        columns = (
+            f'"{c.name}"' if c.name in present else f'NULL::{duckdb_type(c)} AS "{c.name}"' for c in table.dated.columns
+        )
+        database.execute(f"CREATE VIEW {table.name} AS SELECT {', '.join(columns)} FROM {rows}")
     else:
-        no_rows = Table(table.name, table.description, (*table.columns, partition)).empty()
-        database.from_arrow(no_rows).create(table.name)
+        database.from_arrow(table.dated.empty()).create(table.name)

@@ -3,10 +3,13 @@
 SLOW_BANDWIDTH = 0.9  # of the comparable nodes' median
 EVIDENCE_DAYS = 30
 CURRENT_DAYS = 7
+_HAS_COME = "run_date <= current_date + 1"  # A date in the future cannot be right, and must move no window.
 
 _STRAGGLERS = """
 WITH verdicts AS (
-    SELECT rank_skew.*, job, run_name FROM rank_skew JOIN runs USING (run_id, run_date) WHERE is_straggler IS NOT NULL
+    -- Where each rank is shown only its own GPU, all of them are number 0.
+    SELECT rank_skew.* REPLACE (if(max(device) OVER (PARTITION BY run_id) > 0, device, NULL) AS device), job, run_name
+    FROM rank_skew JOIN runs USING (run_id, run_date) QUALIFY is_straggler IS NOT NULL
 ), by_node AS (
     SELECT job, rank, node, count(*) AS judged, count(*) FILTER (is_straggler) AS named
     FROM verdicts WHERE node IS NOT NULL GROUP BY ALL
@@ -18,7 +21,7 @@ WITH verdicts AS (
 )
 SELECT run_date, job, node, rank, device, cause, late_share, compute_ratio, cost_ns,
     coalesce(named > 0 AND 2 * named >= judged, false) AS follows_job,
-    evidence, method, gpu_name, gpu_uuid, run_name, run_id
+    evidence, method, gpu_name, gpu_uuid, run_name, run_id, pci_bus_id, pod
 FROM verdicts LEFT JOIN elsewhere USING (job, rank, node)
 WHERE is_straggler
 ORDER BY run_date DESC, late_share DESC, compute_ratio DESC, run_id, rank
@@ -26,7 +29,7 @@ ORDER BY run_date DESC, late_share DESC, compute_ratio DESC, run_id, rank
 
 _WORST_NODES = f"""
 WITH days AS (
-    FROM node_health WHERE judged_runs > 0 OR benchmark_runs > 0
+    FROM node_health WHERE (judged_runs > 0 OR benchmark_runs > 0) AND {_HAS_COME}
     QUALIFY run_date > max(run_date) OVER (PARTITION BY node) - {EVIDENCE_DAYS}
 ), named AS (
     SELECT node,
@@ -36,6 +39,8 @@ WITH days AS (
         max(run_date) FILTER (NOT follows_job) AS last_named,
         max(run_date) AS last_named_at_all,
         CASE WHEN min(device) = max(device) THEN min(device) END AS device,
+        CASE WHEN min(gpu_uuid) = max(gpu_uuid) THEN min(gpu_uuid) END AS gpu_uuid,
+        CASE WHEN min(pci_bus_id) = max(pci_bus_id) THEN min(pci_bus_id) END AS pci_bus_id,
         first({{'cause': cause, 'evidence': evidence, 'job': job, 'rank': rank, 'run_id': run_id}}
             ORDER BY follows_job, run_date DESC, late_share DESC, run_id, rank) AS latest
     FROM stragglers SEMI JOIN days USING (node, run_date) GROUP BY node
@@ -71,7 +76,7 @@ SELECT node,
     least(first_named, first_slow) AS first_bad_date,
     coalesce(greatest(last_named, last_slow), last_failed, last_named_at_all) AS last_bad_date,
     last_bad_date > (SELECT max(run_date) FROM days) - {CURRENT_DAYS} AS is_current,
-    gpu_name, device, latest.job, latest.rank, latest.cause, latest.evidence, latest.run_id
+    gpu_name, device, latest.job, latest.rank, latest.cause, latest.evidence, latest.run_id, gpu_uuid, pci_bus_id
 FROM totals LEFT JOIN named USING (node)
 WHERE straggler_runs > 0 OR slow_benchmark_days > 0 OR failed_benchmark_runs > 0
 ORDER BY is_suspect DESC, is_current DESC,
@@ -82,7 +87,7 @@ ORDER BY is_suspect DESC, is_current DESC,
 _LATEST_REGRESSIONS = f"""
 WITH days AS (
     SELECT series, run_date, row_number() OVER (PARTITION BY series ORDER BY run_date DESC) AS age
-    FROM (SELECT DISTINCT series, run_date FROM run_metrics SEMI JOIN regressions USING (series))
+    FROM (SELECT DISTINCT series, run_date FROM run_metrics SEMI JOIN regressions USING (series) WHERE {_HAS_COME})
 ), streaks AS (
     -- The flags of consecutive dates of a series share a streak.
     SELECT *, age - dense_rank() OVER (PARTITION BY series, metric, subject ORDER BY age) AS streak
@@ -90,7 +95,9 @@ WITH days AS (
 )
 SELECT job, metric, subject, change, value, baseline, baseline_runs,
     min(onset_date) OVER (PARTITION BY series, metric, subject, streak) AS onset_date,
-    run_date, coalesce(age = 1 AND run_date > (SELECT max(run_date) FROM runs) - {EVIDENCE_DAYS}, false) AS is_open,
+    run_date,
+    coalesce(age = 1 AND run_date > (SELECT max(run_date) FROM runs WHERE {_HAS_COME}) - {EVIDENCE_DAYS}, false)
+        AS is_open,
     basis <> 'exact' AS is_estimated,
     model, gpu_name, node, rank_count, series, run_id
 FROM streaks
@@ -150,7 +157,8 @@ FROM (
     SELECT last_tried_at::DATE AS run_date, 'source_failed' AS status, source AS uri, message, NULL AS format, node
     FROM source_freshness WHERE status <> 'ok'
     UNION ALL
-    SELECT run_date, status, uri, message, format, node FROM reports WHERE status NOT IN ('ok', 'duplicate')
+    SELECT run_date, status, uri, message, format, node FROM reports
+    WHERE status NOT IN ('ok', 'duplicate') AND is_by_product IS NOT TRUE
 )
 ORDER BY ['source_failed', 'failed', 'partial', 'empty'].list_position(status), run_date DESC, uri
 """

@@ -1,6 +1,6 @@
 """Puts the report and the findings where people look."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from ...errors import StorageError, WrongCall
 from ...storage.local import naming
 from ...storage.location import Location
 from ...storage.store import Store
+from ..query.views import EVIDENCE_DAYS
 
 
 def deliver_report(store: Store, out: Location, since: date | None, until: date | None) -> None:
@@ -28,10 +29,13 @@ def deliver_report(store: Store, out: Location, since: date | None, until: date 
         raise WrongCall(f"{out}: a report goes to a file or to s3://")
 
 
-def findings_of(store: Store, days: Collection[str]) -> list[str]:
+def closing_words(store: Store, held_days: Sequence[str], days: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The findings and the warnings for `days`, which are among the dates that the dataset holds."""
+    from ..warnings import grouping_warnings
     from .findings import top_findings
 
+    recent = [day for day in held_days if day <= days[-1]][-EVIDENCE_DAYS:]
     try:
-        return top_findings(store, days)
+        return top_findings(store, days), grouping_warnings(store, days, recent)
     except StorageError as error:  # The rows are published by now, so this does not fail the run.
-        return [f"The findings could not be read; try `fleetprof verify`: {error}"]
+        return [f"The findings could not be read; try `fleetprof verify`: {error}"], []

@@ -96,8 +96,8 @@ def _node_details(row: Row) -> Iterator[str]:
     if not row["straggler_jobs"]:
         yield f"It was at or under {percent(SLOW_BANDWIDTH)} on {counted(row['slow_benchmark_days'], 'day')}."
         return
-    if row["device"] is not None:
-        yield f"The late rank was on its GPU {row['device']}."
+    if names := [str(row[name]) for name in ("pci_bus_id", "gpu_uuid", "device") if row[name] is not None]:
+        yield f"The late rank was on its GPU {names[0]}."
     if row["cost_ns"]:
         yield f"Its peers lost {duration(row['cost_ns'])} of captured GPU time."
     if row["slow_benchmark_days"]:

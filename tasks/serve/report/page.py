@@ -1,6 +1,6 @@
 """The report: one HTML file that needs no network."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from importlib import resources
 from typing import Any
 
@@ -40,7 +40,8 @@ FROM reports
 
 
 def render_report(store: Store, since: date | None, until: date | None) -> str:
-    contents = _contents(store, since, until)
+    # A date in the future cannot be right, and would stretch every chart.
+    contents = _contents(store, since, until or datetime.now(UTC).date() + timedelta(1))
     own = resources.files(__package__)
     plotly = resources.files("plotly") / "package_data" / "plotly.min.js"
     assets = {"plotly": plotly, "script": own / "report.js", "style": own / "report.css"}

@@ -1,12 +1,12 @@
 import pytest
 
 from fleetprof.schemas.tables import TABLES
-from fleetprof.tasks.derive.node_health import INPUTS, node_health
+from fleetprof.tasks.derive.node_health import DERIVATION, node_health
 
 
 def health(**rows):
-    tables = {name: TABLES[name].from_rows(rows.get(name, ())).select(columns) for name, columns in INPUTS.items()}
-    return {row["node"]: row for row in node_health(tables).to_pylist()}
+    tables = [TABLES[name].from_rows(rows.get(name, ())) for name in DERIVATION.inputs]
+    return {row["node"]: row for row in node_health(*tables).to_pylist()}
 
 
 def rank(run_id, number, node, is_straggler, **more):

@@ -1,9 +1,10 @@
 import pytest
 
 from fleetprof.tasks.errors import WrongCall
-from fleetprof.tasks.identity.labels import Given, outside_labels
+from fleetprof.tasks.identity.ids import job_of
+from fleetprof.tasks.identity.labels import outside_labels
 from fleetprof.tasks.identity.layout import layout_pattern
-from fleetprof.tasks.identity.naming import job_of
+from fleetprof.tasks.labels import Given
 
 
 def values(uri, **given):
@@ -20,7 +21,7 @@ def values(uri, **given):
         ("file:///p/run_20261224T031500/rank_007/x.csv", {"date": "2026-12-24", "rank": "7"}),
         ("file:///p/2026-13-45/node_modules/lora_rank16.csv", {}),
         ("file:///p/gpu-07.lab_4321.1766000000123456789.pt.trace.json.gz", {"node": "gpu-07.lab"}),
-        ("file:///p/job-worker-3_88.1766000000123.pt.trace.json", {"node": "job-worker-3"}),
+        ("file:///p/job-worker-3_88.1766000000123.pt.trace.json", {"pod": "job-worker-3"}),
         ("file:///p/worker3_step_12.1766000000123.pt.trace.json", {"rank": "3"}),
         ("sftp://gpu001:2222/var/x.csv", {"node": "gpu001"}),
         ("sftp://127.0.0.1:2222/var/x.csv", {}),

@@ -70,10 +70,10 @@ def test_a_stated_rank_outranks_a_guess_but_not_a_label(load):
     assert query("SELECT rank FROM rank_skew ORDER BY 1") == [(5,), (9,)]
 
 
-def test_captures_hours_apart_join_only_under_a_dated_path(load):
+def test_captures_hours_apart_are_not_one_run(load):
     files = {"rank0.json": trace(0), "rank1.json": trace(1, "2026-03-01T13:00:00")}
     query = load({f"{folder}/{name}": content for folder in ("plain", "2026-03-01") for name, content in files.items()})
-    assert [len(run) for run in grouping(query)] == [2, 1, 1]
+    assert [len(run) for run in grouping(query)] == [1, 1, 1, 1]
 
 
 def test_repeated_captures_are_told_apart_even_when_a_clock_is_off_by_more_than_the_pause(load):

@@ -1,7 +1,7 @@
 import pytest
 
 from fleetprof.tasks.errors import WrongCall
-from fleetprof.tasks.identity.labels import Given
+from fleetprof.tasks.labels import Given
 from fleetprof.tasks.sources.sources import Source, expand_nodes, nodes_in_hosts_file
 from fleetprof.tasks.storage.location import locate
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
+from fleetprof.tasks.dataset.commit import Dataset
 from fleetprof.tasks.errors import PipelineError
-from fleetprof.tasks.publish.books import Books
 from fleetprof.tasks.storage import lock
 from support.pipeline import all_rows, ingest, select, store_of
 from support.reports import put, summary
@@ -70,7 +70,7 @@ def test_a_lease_is_renewed(s3, monkeypatch):
 def test_a_writer_that_lost_its_lease_cannot_commit(tmp_path, s3):
     put(tmp_path / "in/x.csv", summary())
     ingest(tmp_path / "in", s3)
-    sleeper = Books(store_of(s3))
+    sleeper = Dataset(store_of(s3))
     ingest(tmp_path / "in", s3)
     with pytest.raises(PipelineError, match="another writer"):
         sleeper.commit(days={})

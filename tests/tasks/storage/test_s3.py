@@ -1,13 +1,17 @@
 import itertools
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fleetprof.tasks.errors import Conflict
 from fleetprof.tasks.options import MIB
 from fleetprof.tasks.storage.backend import Access
+from fleetprof.tasks.storage.location import locate
+from fleetprof.tasks.storage.store import open_store
 from support.pipeline import all_rows, ingest, select
 from support.proxy import s3_proxy
-from support.reports import summary, trace, upload, weights
+from support.reports import put, summary, trace, upload, weights
 
 
 @pytest.fixture
@@ -66,3 +70,34 @@ def test_a_large_trace_is_streamed_in_ranges(tmp_path, s3, proxy):
     ingest(f"{s3}/in", tmp_path / "out", request=through(proxy))
     assert select(tmp_path / "out", "SELECT launches FROM runs") == [(3,)]
     assert len(padded) <= sum(size for _, _, size in proxy.requests) < len(padded) + MIB
+
+
+def test_a_frozen_source_is_given_up_early_and_the_rest_is_published(tmp_path, s3, proxy):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda number: upload(f"{s3}/{number}.csv", summary()), range(300)))
+    put(tmp_path / "in/x.csv", summary())
+    frozen = []
+    proxy.fault = lambda method, path: (frozen.append(path) or "freeze") if path.endswith(".csv") else None
+    done = ingest([s3, tmp_path / "in"], tmp_path / "out", request=through(proxy, timeout_seconds=1, attempts=1))
+    assert (done.statuses, done.sources[0].files_deferred) == ({"ok": 1}, 300)
+    assert len(frozen) < 30
+    assert ingest(s3, tmp_path / "out").statuses == {"ok": 300}
+
+
+def test_an_archived_object_is_one_report_that_says_why_and_is_read_once_restored(tmp_path, s3, proxy):
+    for name in ("cold", "warm"):
+        upload(f"{s3}/2026-03-01/{name}.csv", summary(len(name) + ord(name[0])))
+    proxy.fault = lambda method, path: (403, "InvalidObjectState") if path.endswith("cold.csv") else None
+    done = ingest(s3, tmp_path, request=through(proxy))
+    assert (done.failure, done.statuses) == (None, {"ok": 1, "failed": 1})
+    assert "Glacier" in select(tmp_path, "SELECT message FROM reports WHERE status = 'failed'")[0][0]
+    assert ingest(s3, tmp_path).statuses == {"ok": 1}
+
+
+def test_a_conditional_write_to_a_deleted_key_is_a_lost_lock(s3, proxy):
+    store = open_store(locate(s3), Access(s3_endpoint=proxy.endpoint))
+    tag = store.swap("key", b"first", None)
+    store.delete("key")
+    proxy.fault = lambda method, path: (404, "NoSuchKey")  # as AWS answers; MinIO ignores the condition
+    with pytest.raises(Conflict):
+        store.swap("key", b"second", tag)

@@ -1,7 +1,7 @@
 from datetime import UTC, date, datetime, timedelta
 
 from fleetprof.schemas.tables import TABLES
-from fleetprof.tasks.derive.node_health import INPUTS, node_health
+from fleetprof.tasks.derive.node_health import node_health
 from fleetprof.tasks.serve.report.findings import top_findings
 from support.fleets import ask, dataset_of
 
@@ -21,10 +21,10 @@ def fleet(out, placements):
     for day in {run["run_date"] for run in runs}:
         given = {"runs": runs, "rank_skew": ranks, "collective_benchmarks": []}
         own = {
-            name: [{key: row.get(key) for key in INPUTS[name]} for row in rows if row["run_date"] == day]
+            name: [{key: row.get(key) for key in TABLES[name].schema.names} for row in rows if row["run_date"] == day]
             for name, rows in given.items()
         }
-        rows = node_health({name: TABLES[name].from_rows(rows) for name, rows in own.items()}).to_pylist()
+        rows = node_health(**{name: TABLES[name].from_rows(rows) for name, rows in own.items()}).to_pylist()
         health += [{key: value for key, value in row.items() if value is not None} | {"run_date": day} for row in rows]
     return dataset_of(out, runs=runs, rank_skew=ranks, node_health=health)
 

@@ -1,0 +1,92 @@
+"""The pipeline's steps. Each can be stopped anywhere and run again, and each result carries its counts."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+
+from ..tasks import identity
+from ..tasks.dataset.commit import Dataset
+from ..tasks.dataset.filing import regroup
+from ..tasks.dataset.forget import forget
+from ..tasks.dataset.index import Index
+from ..tasks.dataset.logbook import SourceOutcome
+from ..tasks.dataset.publish import Published, create_tables, publish
+from ..tasks.dataset.verify import plan_repair
+from ..tasks.display import counted
+from ..tasks.identity.run_dates import is_plausible
+from ..tasks.serve.report.deliver import closing_words, deliver_report
+from ..tasks.sources.listing import SourceFile, list_sources
+from ..tasks.sources.sources import Source
+from ..tasks.workers import WorkerDied, Workers
+from .progress import Progress
+from .request import Request
+
+
+class Discovered(NamedTuple):
+    files: list[SourceFile]
+    sources: dict[Source, SourceOutcome]
+
+    @property
+    def counts(self) -> Mapping[str, int]:
+        failed = sum(bool(source.errors) for source in self.sources.values())
+        return {"sources": len(self.sources), "sources failed": failed, "files": len(self.files)}
+
+
+class Recovered(NamedTuple):
+    counts: Mapping[str, int]
+
+
+class Reported(NamedTuple):
+    findings: list[str]
+    warnings: list[str]
+
+    @property
+    def counts(self) -> Mapping[str, int]:
+        return {"findings": len(self.findings), "warnings": len(self.warnings)}
+
+
+def discover(request: Request) -> Discovered:
+    by_uri: dict[str, SourceFile] = {}
+    sources = {}
+    for listing in list_sources(list(dict.fromkeys(request.sources)), request.dataset, request.access):
+        source, times = listing.source, (datetime.fromtimestamp(file.listed.modified, UTC) for file in listing.files)
+        tomorrow = datetime.now(UTC) + timedelta(1)
+        newest = max((time for time in times if time < tomorrow), default=None)
+        sources[source] = SourceOutcome(source.location.uri, source.node, len(listing.files), newest, listing.errors)
+        for file in listing.files:
+            by_uri.setdefault(file.uri, file)
+    return Discovered(list(by_uri.values()), sources)
+
+
+def recover(dataset: Dataset, request: Request) -> Recovered:
+    """Takes up the call's settings and this version's rules, and plans a repair if asked to."""
+    if request.repair:
+        plan_repair(dataset)
+    if dataset.manifest.identity != identity.VERSION:
+        regroup(dataset)
+    dataset.update(rules=request.rules or dataset.manifest.rules)
+    create_tables(dataset)
+    return Recovered({"dates left open": len(dataset.manifest.stale_days)})
+
+
+def derive(dataset: Dataset, index: Index, request: Request, workers: Workers, progress: Progress) -> Published:
+    """Also removes what is to be forgotten."""
+    if request.to_forget and (forgotten := forget(dataset, index, request.to_forget)).days:
+        dataset.commit()
+        progress.say(
+            f"Forgetting {counted(forgotten.report_count, 'report')} of {counted(len(forgotten.days), 'date')}"
+        )
+    return publish(dataset, index.weights, workers)
+
+
+def report(dataset: Dataset, days: Sequence[str], request: Request, workers: Workers) -> Reported:
+    held = sorted(day for day, own in dataset.manifest.days.items() if own.has_reports and is_plausible(day))
+    touched = sorted(set(days).intersection(held))
+    reported = Reported([], [])
+    for _, words in workers.map(partial(closing_words, dataset.store, held), [touched] if touched else []):
+        reported = reported if isinstance(words, WorkerDied) else Reported(*words)
+    if request.report:
+        since = date.fromisoformat(held[-1]) - timedelta(request.report_days - 1) if held else None
+        deliver_report(dataset.store, request.report, since, None)
+    return reported

@@ -1,0 +1,1 @@
+"""The dataset: its layout and bookkeeping, and how it is published, verified, migrated and made to forget."""

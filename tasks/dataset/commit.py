@@ -1,0 +1,91 @@
+"""The one commit point. Nothing published is touched until the manifest says that it is to be."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from ...schemas.tables import TABLES
+from .. import identity
+from ..errors import NotFound, PipelineError
+from ..extract.packs import OBJECTS, erase_facts
+from ..storage.lock import CheckHeld
+from ..storage.store import STAGING, Store
+from .manifest import COPIES, MANIFEST, MANIFEST_COPY, Ledger, Manifest, Pending, read_manifest
+from .objects import load_object, places_of
+
+
+class Dataset:
+    """Only the holder of the writer's lock may commit."""
+
+    def __init__(self, store: Store, may_create: bool = False, check_held: CheckHeld = lambda: None) -> None:
+        self.store = store
+        self._check_held = check_held
+        try:
+            self.manifest, self._tag = read_manifest(store)
+        except NotFound:
+            if not may_create:
+                raise
+            self.manifest, self._tag = Manifest(identity=identity.VERSION), None
+            self._refuse_foreign_tables()
+
+    def ledgers(self, days: Iterable[str]) -> dict[str, Ledger]:
+        def load(day: str) -> tuple[str, Ledger]:
+            stored = self.manifest.days.get(day)
+            return day, load_object(self.store, stored.ledger, Ledger) if stored else Ledger()
+
+        return dict(self.store.each(load, days))
+
+    def update(self, pending: Pending | None = None, **changes: Any) -> None:
+        """Changes what the next commit will say."""
+        work = self.manifest.pending + (pending or Pending())
+        self.manifest = msgspec.structs.replace(self.manifest, pending=work, **changes)
+
+    def commit(self, pending: Pending | None = None, **changes: Any) -> None:
+        """Fails if another writer has committed since this one read the manifest."""
+        self.update(pending, generation=self.manifest.generation + 1, **changes)
+        data = msgspec.json.encode(self.manifest)
+        self._tag = self.store.swap(MANIFEST, data, self._tag)
+        self.store.write(MANIFEST_COPY, data)
+        self._carry_out(self.manifest.pending)
+        self.manifest = msgspec.structs.replace(self.manifest, pending=Pending())
+
+    def settle(self) -> None:
+        """Finishes a commit that was stopped half way."""
+        if self.manifest.pending != Pending():
+            self.commit()
+
+    def sweep(self) -> None:
+        """Deletes what nothing names. It was listed before the commit, so it cannot be a later writer's."""
+        present = {name for files in self.store.each(self.store.files, (OBJECTS, COPIES, STAGING)) for name in files}
+        names = {name for day in self.manifest.days.values() for name in (day.ledger, day.index)}
+        for day in self.manifest.days:
+            ledger = self.ledgers([day])[day]
+            names.update(ledger.parts.values(), ledger.packs)
+        live = {MANIFEST_COPY, *self.manifest.pending.moves.values(), *(p for name in names for p in places_of(name))}
+        self.commit(Pending(garbage=sorted(present - live)), has_litter=False)
+
+    def _carry_out(self, pending: Pending) -> None:
+        store = self.store
+
+        def delete(name: str) -> None:
+            self._check_held()
+            store.delete(name)
+
+        def move(name: str) -> None:
+            self._check_held()
+            store.move(pending.moves[name], name)
+
+        staged = store.files(STAGING) if pending.moves else {}
+        arrived = {name for name, source in pending.moves.items() if source not in staged}
+        store.each(delete, [name for name in pending.cleared if name not in arrived])
+        store.each(move, [name for name in pending.moves if name not in arrived])
+        erase_facts(store, pending.erased)
+        store.each(store.delete, pending.garbage)
+
+    def _refuse_foreign_tables(self) -> None:
+        # A first writer commits its manifest before any table, so that is looked for again afterwards.
+        if any(self.store.each(self.store.files, TABLES)) and MANIFEST not in self.store.files("_meta"):
+            raise PipelineError(
+                f"{self.store.location} holds table folders but no {MANIFEST}: restore it, or choose an empty place"
+            )

@@ -1,0 +1,119 @@
+"""The bookkeeping under `_meta/`. The manifest is the one file that changes; the objects that it names never do."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from ..errors import NotFound, PipelineError
+from ..extract.report import StoredAt
+from ..options import Rules
+from ..storage.store import Store
+
+FORMAT_VERSION = 2
+MANIFEST = "_meta/manifest.json"
+COPIES = "_meta/copies"  # a second copy of the manifest, and of every object but the packs
+MANIFEST_COPY = f"{COPIES}/manifest.json"
+
+
+class FileRecord(NamedTuple):
+    size: int
+    rows: int
+    checksum: str
+
+
+Files = dict[str, FileRecord]
+
+
+class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Published files, and a digest of what they were derived from. With no digest, they are derived again."""
+
+    digest: str = ""
+    files: Files = {}
+    mapped_names: list[str] = []  # the hosts and runs that were looked up in the user's maps
+
+
+class Ledger(msgspec.Struct, frozen=True):
+    """One run date. A part is some whole runs, and one file in each of their tables."""
+
+    parts: dict[str, str] = {}  # the object that holds each part's reports
+    receipts: dict[str, Receipt] = {}  # by part, and by scope for the tables that span the date
+    giving: list[str] = []  # parts whose published files hold rows that now belong to another
+    packs: list[str] = []
+
+
+class Day(msgspec.Struct, frozen=True):
+    ledger: str
+    index: str
+    has_reports: bool
+
+
+class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a commit decided, and any writer then carries out. Doing it twice is harmless."""
+
+    cleared: list[str] = []  # published files that go before any other arrives
+    moves: dict[str, str] = {}  # for each published file, the staged one that replaces it
+    erased: list[StoredAt] = []
+    garbage: list[str] = []
+
+    def __add__(self, other: "Pending") -> "Pending":
+        lists = (self.erased + other.erased, self.garbage + other.garbage)
+        return Pending(self.cleared + other.cleared, self.moves | other.moves, *lists)
+
+
+class OpenRun(msgspec.Struct, frozen=True):
+    pipeline_run_id: str
+    command: str
+    started_at: datetime
+    version: str
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format_version: int = FORMAT_VERSION
+    generation: int = 0
+    rules: Rules = msgspec.field(default_factory=Rules)
+    identity: int = 0  # the version of the rules that grouped the reports
+    recipe: str = ""  # digest of the derivations and settings that the tables were last brought in line with
+    days: dict[str, Day] = {}
+    stale_days: list[str] = []  # their reports have changed since their tables were derived
+    retry_days: list[str] = []  # something of theirs could not be derived
+    models: dict[str, Receipt] = {}  # by model key
+    files: Files = {}  # published files that are not derived: the log, and the empty ones
+    lost: list[int] = []  # hashes of the URIs whose stored facts are damaged, so that they are read again
+    pending: Pending = Pending()
+    open_run: OpenRun | None = None
+    has_litter: bool = False  # a run ended early, and may have left objects that nothing names
+
+
+def read_manifest(store: Store) -> tuple[Manifest, str | None]:
+    """With the tag that a commit expects. Of an older format, only the fields that it shares are filled."""
+    tag, faults = None, []
+    for name in (MANIFEST, MANIFEST_COPY):
+        try:
+            data, own_tag = store.read_tagged(name)
+            tag = own_tag if name == MANIFEST else tag
+            return _decoded(data, store), tag
+        except (NotFound, msgspec.DecodeError) as error:
+            faults.append(error)
+    if all(isinstance(fault, NotFound) for fault in faults):
+        raise NotFound(f"{store.location} is not a fleetprof dataset: {faults[0]}")
+    raise PipelineError(f"{store.location}/{MANIFEST} is damaged, with no sound copy: restore it from a backup")
+
+
+class _Shared(msgspec.Struct):
+    format_version: int
+    generation: int = 0
+    rules: msgspec.Raw = msgspec.Raw(b"{}")
+    open_run: msgspec.Raw = msgspec.Raw(b"null")
+
+
+def _decoded(data: bytes, store: Store) -> Manifest:
+    shared = msgspec.json.decode(data, type=_Shared)
+    if shared.format_version > FORMAT_VERSION:
+        raise PipelineError(
+            f"{store.location} has format version {shared.format_version}, and this fleetprof knows only "
+            f"{FORMAT_VERSION}: upgrade fleetprof"
+        )
+    return msgspec.json.decode(
+        data if shared.format_version == FORMAT_VERSION else msgspec.json.encode(shared), type=Manifest
+    )

@@ -1,0 +1,39 @@
+"""Packs a run date's families into parts."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ..identity.placed import Placed
+from ..options import MIB
+
+MAX_PARTS = 64
+_PLANNED_PARTS = 56
+_PART_BYTES = 96 * MIB  # of facts; enough to make the derivations' fixed cost small
+_BYTES_PER_REPORT = 40_000  # what a worker needs for a report, however small
+
+
+def assign_parts(reports: Sequence[Placed], earlier: Mapping[str, str], reports_to_come: int) -> dict[str, str]:
+    """Each family's part. A family stays where it is, so a late rank rewrites only its own part."""
+    sizes: Counter[str] = Counter()
+    for placed in reports:
+        facts = placed.report.facts
+        sizes[placed.family] += _BYTES_PER_REPORT + facts.inflated if facts else _BYTES_PER_REPORT // 16
+    parts = {family: earlier[family] for family in sizes if family in earlier}
+    loads = dict.fromkeys((f"part-{number:02d}" for number in range(MAX_PARTS)), 0)
+    for family, part in parts.items():
+        loads[part] += sizes[family]
+    target = max(_PART_BYTES, sizes.total() * (1 + reports_to_come / max(len(reports), 1)) / _PLANNED_PARTS)
+    filling = None
+    for family in (family for family in sizes if family not in earlier):
+        if filling is None or loads[filling] >= target:
+            # Topping up a part rewrites it, which is worth it only while it is small.
+            filling = next(
+                (name for name, load in loads.items() if load < target / 4), min(loads, key=loads.__getitem__)
+            )
+        parts[family] = filling
+        loads[filling] += sizes[family]
+    return parts
+
+
+def is_part(name: str) -> bool:
+    return name.startswith("part-")

@@ -1,0 +1,105 @@
+"""Brings the tables in line with the reports and the settings: workers stage files, then one commit is made."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from ..derive.registry import TABLES
+from ..digest import digest_of, number_of
+from ..errors import PipelineError
+from ..identity.models import Weights, models_in
+from ..workers import WorkerDied, Workers
+from .commit import Dataset
+from .files import placeholder_name, stage_files
+from .manifest import Ledger, Pending
+from .objects import places_of, save_object
+from .parts import is_part
+from .plan import plan, recipes
+from .units import Built
+
+
+class Published(NamedTuple):
+    days: list[str]  # whose runs were derived
+    file_count: int  # written
+    failures: dict[str, str]  # by URI, why a report has no rows
+    errors: list[str]  # why some rows are older than their reports or settings
+
+    @property
+    def counts(self) -> Mapping[str, int]:
+        return {"dates": len(self.days), "files written": self.file_count, "errors": len(self.errors)}
+
+
+def create_tables(dataset: Dataset) -> None:
+    """Every table exists, with this version's columns, from before its first row."""
+    empties = {placeholder_name(table): table.empty() for table in TABLES.values()}
+    staged = stage_files(dataset.store, empties, dataset.manifest.files)
+    if staged.moves:
+        dataset.commit(Pending(moves=staged.moves), files=dataset.manifest.files | staged.files)
+
+
+def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> Published:
+    dataset.settle()
+    manifest = dataset.manifest
+    recipe = digest_of(recipes(manifest.rules), manifest.rules.hosts)
+    days = {*manifest.stale_days, *manifest.retry_days} if recipe == manifest.recipe else set(manifest.days)
+    steps, ledgers = plan(dataset, days, models_in(weights))
+    values = workers.compute({key: step.task for key, step in steps.items()})
+    built: list[Built] = []
+    for key, step in steps.items():
+        died = [Built.failed(unit, "workers keep dying on them: give them more memory") for unit in step.units]
+        built += died if isinstance(values[key], WorkerDied) else values[key]
+
+    # Rows that move between parts would be lost, or there twice, if only one of the two were published.
+    failed = next((own for own in built if own.has_failed and is_part(own.unit.name)), None)
+    if failed and any(ledger.giving for ledger in ledgers.values()):
+        raise PipelineError(failed.error)
+    if built or days or recipe != manifest.recipe:
+        _commit(dataset, built, {day: ledgers[day] for day in days | {_day_of(own) for own in built} - {""}}, recipe)
+    return Published(
+        days=sorted({own.unit.partition for own in built if is_part(own.unit.name)}),
+        file_count=sum(len(own.moves) for own in built),
+        failures={uri: cause for own in built for uri, cause in own.failures.items()},
+        errors=[own.error for own in built if own.error],
+    )
+
+
+def _day_of(built: Built) -> str:
+    return "" if built.unit.name == "model" else built.unit.partition
+
+
+def _commit(dataset: Dataset, built: Sequence[Built], ledgers: dict[str, Ledger], recipe: str) -> None:
+    manifest, by_day = dataset.manifest, defaultdict[str, list[Built]](list)
+    cleared = []
+    for own in built:
+        by_day[_day_of(own)].append(own)
+        is_giving = _day_of(own) and own.unit.name in ledgers[own.unit.partition].giving
+        cleared += [
+            name for name in own.unit.published if name not in own.receipt.files or (is_giving and name in own.moves)
+        ]
+
+    def saved(day: str) -> tuple[str, str]:
+        ledger = ledgers[day]
+        receipts = ledger.receipts | {own.unit.name: own.receipt for own in by_day[day]}
+        kept = {name: own for name, own in receipts.items() if own.files or name in ledger.parts or not is_part(name)}
+        return day, save_object(
+            dataset.store, f"ledger-{day}", msgspec.structs.replace(ledger, receipts=kept, giving=[])
+        )
+
+    names = dict(dataset.store.each(saved, [day for day in ledgers if by_day[day]]))
+    models = manifest.models | {own.unit.partition: own.receipt for own in by_day[""]}
+    dataset.commit(
+        Pending(
+            cleared=cleared,
+            moves={name: staged for own in built for name, staged in own.moves.items()},
+            garbage=[place for day in names for place in places_of(manifest.days[day].ledger)],
+        ),
+        days=manifest.days | {day: msgspec.structs.replace(manifest.days[day], ledger=names[day]) for day in names},
+        models={key: receipt for key, receipt in models.items() if receipt.files},
+        recipe=recipe,
+        stale_days=[],
+        retry_days=sorted({_day_of(own) for own in built if not own.receipt.digest} - {""}),
+        lost=sorted({*manifest.lost, *(number_of(uri) for own in built for uri in own.lost)}),
+        has_litter=manifest.has_litter or any(own.has_failed for own in built),
+    )

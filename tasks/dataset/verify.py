@@ -1,0 +1,139 @@
+"""Checks a dataset against its bookkeeping, and plans the repair of what is damaged."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress
+
+import msgspec
+
+from ..derive.registry import TABLES
+from ..digest import checksum, number_of
+from ..errors import NotFound
+from ..extract.packs import fetch_facts
+from ..extract.report import Report
+from ..identity.placed import Placed
+from ..storage.store import Store
+from .build_part import FACTS_LOST
+from .commit import Dataset
+from .format1 import Format1
+from .manifest import FORMAT_VERSION, MANIFEST, MANIFEST_COPY, FileRecord, Files, Pending, Receipt
+from .objects import load_object, places_of, save_object, sound_content
+
+_REPORTS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Verdict:
+    file_count: int
+    row_count: int
+    problems: list[str]
+
+
+def verify(store: Store) -> Verdict:
+    dataset = Dataset(store)
+    manifest = dataset.manifest
+    if manifest.format_version < FORMAT_VERSION:
+        recorded, problems = Format1(store).recorded_files(), []
+    else:
+        recorded = _recorded_files(dataset)
+        problems = [
+            *_unfinished(dataset),
+            *(f"{place}: this copy is missing or damaged" for place in _damaged_copies(dataset)),
+            *(f"{report.uri}: {FACTS_LOST}" for report in _without_facts(dataset)),
+        ]
+    problems += (f"{name}: {cause}" for name, cause in _damaged_files(store, recorded).items())
+    if problems and Dataset(store).manifest.generation != manifest.generation:
+        problems.append("a writer changed the dataset meanwhile: check again when it is done")
+    return Verdict(len(recorded), sum(record.rows for record in recorded.values()), problems)
+
+
+def plan_repair(dataset: Dataset) -> None:
+    """Restores damaged copies, and has the next publish rebuild damaged files. A lost log file stays lost."""
+    store, manifest = dataset.store, dataset.manifest
+    for place, other in _damaged_copies(dataset).items():
+        store.write(place, store.read(other))
+    recorded = _recorded_files(dataset)
+    damaged = _damaged_files(store, recorded).keys() & recorded.keys()
+
+    def mended(receipt: Receipt) -> Receipt:
+        sound = {name: record for name, record in receipt.files.items() if name not in damaged}
+        return receipt if sound == receipt.files else Receipt("", sound)
+
+    days, garbage = {}, list[str]()
+    for day, ledger in dataset.ledgers(
+        {name.split("/")[1].partition("=")[2] for name in damaged} & manifest.days.keys()
+    ).items():
+        receipts = {name: mended(receipt) for name, receipt in ledger.receipts.items()}
+        name = save_object(store, f"ledger-{day}", msgspec.structs.replace(ledger, receipts=receipts))
+        days[day] = msgspec.structs.replace(manifest.days[day], ledger=name)
+        garbage += places_of(manifest.days[day].ledger)
+    dataset.commit(
+        Pending(cleared=sorted(damaged), garbage=garbage),
+        days=manifest.days | days,
+        stale_days=sorted({*manifest.stale_days, *days}),
+        models={key: mended(receipt) for key, receipt in manifest.models.items()},
+        files=mended(Receipt("", manifest.files)).files,
+        lost=sorted({number_of(report.archive or report.uri) for report in _without_facts(dataset)}),
+    )
+
+
+def _recorded_files(dataset: Dataset) -> Files:
+    manifest = dataset.manifest
+    receipts = [receipt for ledger in dataset.ledgers(manifest.days).values() for receipt in ledger.receipts.values()]
+    derived = {name: record for own in (*receipts, *manifest.models.values()) for name, record in own.files.items()}
+    return manifest.files | derived
+
+
+def _damaged_files(store: Store, recorded: Files) -> dict[str, str]:
+    """What is wrong, by file name."""
+    present = {name for files in store.each(store.files, TABLES) for name in files}
+    causes = dict(zip(recorded, store.each(lambda name: _fault(store, name, recorded[name]), recorded), strict=True))
+    causes |= dict.fromkeys(present - recorded.keys(), "the bookkeeping does not know it, so its rows may count twice")
+    return {name: cause for name, cause in sorted(causes.items()) if cause}
+
+
+def _fault(store: Store, name: str, record: FileRecord) -> str | None:
+    try:
+        data = store.read(name)
+    except NotFound:
+        return "it is missing"
+    if len(data) != record.size:
+        return f"it has {len(data):,} bytes, not {record.size:,}"
+    return None if checksum(data) == record.checksum else "its content has changed"
+
+
+def _damaged_copies(dataset: Dataset) -> dict[str, str]:
+    """Each with the place of its other copy."""
+    store, days = dataset.store, dataset.manifest.days
+    names = [name for day in days.values() for name in (day.ledger, day.index)]
+    names += (name for ledger in dataset.ledgers(days).values() for name in ledger.parts.values())
+    pairs = [pair for name in names for pair in (places_of(name), places_of(name)[::-1])]
+    are_damaged = store.each(lambda pair: sound_content(store, pair[0]) is None, pairs)
+    damaged = dict(compress(pairs, are_damaged))
+    for place, other in ((MANIFEST, MANIFEST_COPY), (MANIFEST_COPY, MANIFEST)):
+        try:
+            msgspec.json.decode(store.read(place))
+        except (NotFound, msgspec.DecodeError):
+            damaged[place] = other
+    return damaged
+
+
+def _without_facts(dataset: Dataset) -> Iterator[Report]:
+    for day in dataset.manifest.days:
+        for name in dataset.ledgers([day])[day].parts.values():
+            reports = [
+                placed.report for placed in load_object(dataset.store, name, list[Placed]) if placed.report.facts
+            ]
+            for some in (
+                reports[start : start + _REPORTS_AT_ONCE] for start in range(0, len(reports), _REPORTS_AT_ONCE)
+            ):
+                intact = fetch_facts(dataset.store, [report.facts for report in some])
+                yield from (report for report in some if report.facts not in intact)
+
+
+def _unfinished(dataset: Dataset) -> Iterator[str]:
+    manifest = dataset.manifest
+    if days := manifest.stale_days:
+        yield f"the publish of {', '.join(days[:5])}{' and more' if days[5:] else ''} is open: the next run finishes it"
+    elif manifest.open_run:
+        yield f"the {manifest.open_run.command} of {manifest.open_run.started_at:%F %R} UTC is running or was stopped"

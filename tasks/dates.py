@@ -1,0 +1,53 @@
+"""Dates and timestamps in the names of files and folders."""
+
+import re
+from datetime import UTC, date, datetime
+
+DATE = r"20\d\d(?:-\d\d-\d\d|_\d\d_\d\d|\.\d\d\.\d\d|/\d\d/\d\d|\d{4})"
+_CLOCK = r"(?:[01]\d|2[0-3])[-_:.]?[0-5]\d(?:[-_:.]?[0-5]\d(?:\.\d+)?)?Z?"
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+STAMP = re.compile(
+    rf"(?<!\d)(?:(?P<date>{DATE})(?:[T_ .-]{{0,2}}(?P<clock>{_CLOCK}))?"
+    r"|(?P<epoch>1[5-9]\d{8})(?P<fraction>\d{9}|\d{6}|\d{3}|\.\d{1,9})?"
+    rf"|(?:{'|'.join(_MONTHS)})_?\d\d(?:[-_]\d\d){{3}}(?:\.\d+)?"
+    r"|\d\d[-:]\d\d[-:]\d\d)(?!\d)"
+)
+_WHOLE_FOLDER = re.compile(rf"/({DATE})(?=/)")
+_HIVE_PARTS = re.compile(r"/year=(\d{4})/month=(\d\d?)/day=(\d\d?)(?=/)")
+
+
+def parse_date(text: str) -> date | None:
+    try:
+        return date.fromisoformat(re.sub(r"[-_./]", "", text)) if re.fullmatch(DATE, text) else None
+    except ValueError:
+        return None
+
+
+def date_in(path: str) -> date | None:
+    """The deepest date. A folder that is only a date outranks one inside a name, which may be a model's version."""
+    inside_names = [stamp["date"] for stamp in STAMP.finditer(path) if stamp["date"]]
+    folders = _WHOLE_FOLDER.findall(_joined_hive_parts(path))
+    return next(filter(None, map(parse_date, reversed(inside_names + folders))), None)
+
+
+def time_in(name: str) -> float | None:
+    """The last timestamp in a file's name, in seconds since 1970."""
+    for stamp in reversed(list(STAMP.finditer(name))):
+        if stamp["epoch"]:
+            return float(f"{stamp['epoch']}.{(stamp['fraction'] or '0').lstrip('.')}")
+        if stamp["clock"] and (day := parse_date(stamp["date"])):
+            digits = re.sub(r"\D", "", stamp["clock"]).ljust(6, "0")
+            seconds = int(digits[:2]) * 3600 + int(digits[2:4]) * 60 + int(digits[4:6])
+            return datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp() + seconds
+    return None
+
+
+def without_stamps(text: str) -> str:
+    def drop(stamp: re.Match[str]) -> str:
+        return stamp[0] if stamp["date"] and not parse_date(stamp["date"]) else ""
+
+    return STAMP.sub(drop, _joined_hive_parts(text))
+
+
+def _joined_hive_parts(path: str) -> str:
+    return _HIVE_PARTS.sub(lambda parts: f"/{parts[1]}-{parts[2]:0>2}-{parts[3]:0>2}", path)

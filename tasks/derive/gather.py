@@ -1,0 +1,113 @@
+"""Gathers the facts of many runs into one table each, with their run, report and rank."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ...schemas.common import CONTEXT, PROCESS, Facts
+from ...schemas.declare import Table
+from ...schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
+from ...schemas.runs import RANKS
+from ...schemas.timelines import FACTS as TIMELINES
+from ..identity.captures import Rendering, RunCapture
+from ..identity.ranks import Rank, ranks_in
+from ..identity.runs import Run
+from ..readers.contract import Capture
+from ..readers.registry import FACTS
+from .derivation import Tables
+
+Captures = Mapping[str, Sequence[Capture]]  # by URI, interpreted
+
+_CONTEXT = Table("context", "", CONTEXT)
+_TIMELINES = {facts.name for facts in TIMELINES}
+
+
+def gathered(runs: Sequence[Run], captures: Captures, node_named: Callable[[str], str]) -> Tables:
+    """All facts by name, and `ranks`.
+
+    `kernel_times` are each capture's best totals, with `is_replayed`; `process_kernel_times` are those to compare.
+    """
+    gatherer = _Gatherer(captures)
+    for run in runs:
+        for capture, ranks in run.ranks.items():
+            gatherer.add(run, capture, ranks)
+    context = _CONTEXT.from_columns(
+        **{name: [row[n] for row in gatherer.context] for n, name in enumerate(_CONTEXT.schema.names)}
+    )
+    # For facts that run to millions of rows, the context's strings are dictionaries.
+    columns = [column.dictionary_encode() if column.type == pa.string() else column for column in context.columns]
+    compact = pa.Table.from_arrays(columns, names=context.column_names)
+    tables = {name: _with_host_names(gatherer.table(facts, compact), node_named) for name, facts in FACTS.items()}
+    for facts in (KERNEL_TIMES, PROCESS_KERNEL_TIMES):
+        tables[facts.name] = gatherer.table(facts, context).combine_chunks()
+    is_replayed = pa.array(gatherer.per_row(KERNEL_TIMES, 3).astype(bool))
+    tables[KERNEL_TIMES.name] = tables[KERNEL_TIMES.name].append_column("is_replayed", is_replayed)
+    return tables | {RANKS.name: RANKS.from_rows(gatherer.ranks.values())}
+
+
+class _Gatherer:
+    def __init__(self, captures: Captures) -> None:
+        self._captures = captures
+        # Each table's rows, the first and the last of their rows of `context`, and whether they were replayed.
+        self._chunks: dict[str, list[tuple[pa.Table, int, int, bool]]] = defaultdict(list)
+        self.context: list[tuple[object, ...]] = []
+        self.ranks: dict[tuple[str, int], dict[str, object]] = {}
+
+    def add(self, run: Run, capture: RunCapture, lead_ranks: list[Rank]) -> None:
+        for rendering, tables in self._contributions(capture).items():
+            first, ids = len(self.context), (run.run_id, rendering.placed.report_id)
+            self.context += [
+                (*ids, own.node, own.rank, own.pid, own.device, capture.model, own.gpu_name)
+                for own in ranks_in(rendering, capture, lead_ranks)
+            ]
+            for name, rows in tables.items():
+                self._chunks[name].append((rows, first, len(self.context) - 1, rendering.about.is_replayed))
+        for own in lead_ranks if capture.is_compared else ():
+            if own.rank is not None:
+                row = {name: getattr(own, name) for name in Rank.__slots__}
+                self.ranks.setdefault((run.run_id, own.rank), row | {"run_id": run.run_id, "model": capture.model})
+
+    def table(self, facts: Facts, context: pa.Table) -> pa.Table:
+        chunks = self._chunks[facts.name]
+        if not chunks:
+            return facts.table.empty()
+        rows = pa.concat_tables(chunk[0] for chunk in chunks)
+        first, unknown = (self.per_row(facts, field) for field in (1, 2))
+        process = rows[PROCESS.name].fill_null(-1).to_numpy()
+        own = context.take(np.where((process < 0) | (first + process > unknown), unknown, first + process))
+        columns = [*own.columns, *rows.drop_columns(PROCESS.name).columns]
+        return pa.Table.from_arrays(columns, names=facts.table.schema.names)
+
+    def per_row(self, facts: Facts, field: int) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
+        chunks = self._chunks[facts.name]
+        return np.repeat(np.array([chunk[field] for chunk in chunks], np.int64), [len(chunk[0]) for chunk in chunks])
+
+    def _contributions(self, capture: RunCapture) -> dict[Rendering, Tables]:
+        """Each table comes from one rendering only, so that nothing counts twice."""
+        given: dict[Rendering, Tables] = defaultdict(dict)
+        taken = {PROCESS_KERNEL_TIMES.name, *_TIMELINES}
+        for rendering in capture.renderings:
+            tables = self._tables(rendering)
+            given[rendering] = {name: rows for name, rows in tables.items() if name not in taken}
+            taken |= tables.keys()
+        lead = self._tables(capture.lead)
+        if capture.is_compared and KERNEL_TIMES.name in lead:
+            given[capture.lead][PROCESS_KERNEL_TIMES.name] = lead.get(
+                PROCESS_KERNEL_TIMES.name, lead[KERNEL_TIMES.name]
+            )
+            given[capture.lead].update({name: lead[name] for name in lead.keys() & _TIMELINES})
+        return given
+
+    def _tables(self, rendering: Rendering) -> Tables:
+        return self._captures[rendering.placed.uri][rendering.position].tables
+
+
+def _with_host_names(rows: pa.Table, node_named: Callable[[str], str]) -> pa.Table:
+    """A `hosts` column lists hosts as the report names them, comma-separated."""
+    if "hosts" not in rows.column_names:
+        return rows
+    stated = rows["hosts"].combine_chunks().dictionary_encode()
+    named = [",".join(dict.fromkeys(map(node_named, hosts.split(",")))) for hosts in stated.dictionary.to_pylist()]
+    return rows.set_column(rows.column_names.index("hosts"), "hosts", pa.array(named, pa.string()).take(stated.indices))

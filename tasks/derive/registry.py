@@ -1,0 +1,33 @@
+"""Every computed table: each line names a module of this package that defines `DERIVATION`. Plug-ins add more."""
+
+from importlib import import_module
+
+from ...schemas import tables
+from ..plugins import plugged_in
+from ..readers.registry import PUBLISHED_FACTS
+from .derivation import Derivation, Scope, in_order
+
+_MODULES = (
+    "benchmark_variance",
+    "collectives",
+    "graph_skew",
+    "kernel_stats",
+    "model_bytes",
+    "node_health",
+    "regressions",
+    "run_metrics",
+    "runs",
+    "stragglers",
+)
+
+_PLUGGED = plugged_in("fleetprof.derivations", Derivation)
+DERIVATIONS = in_order([*(import_module(f".{name}", __package__).DERIVATION for name in _MODULES), *_PLUGGED])
+TABLES = (
+    tables.TABLES
+    | {facts.name: facts.table for facts in PUBLISHED_FACTS}
+    | {table.name: table for derivation in _PLUGGED for table in derivation.outputs}
+)
+
+
+def of_scope(scope: Scope) -> list[Derivation]:
+    return [derivation for derivation in DERIVATIONS if derivation.scope == scope]

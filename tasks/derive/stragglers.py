@@ -1,0 +1,31 @@
+"""The tables that compare a run's ranks: who is late, in which kernels, and how much all-reduce varies."""
+
+import pyarrow as pa
+
+from ...schemas import timelines
+from ...schemas.collectives import ALLREDUCE_VARIANCE
+from ...schemas.skew import KERNEL_SKEW, RANK_SKEW
+from ..options import Thresholds
+from .collectives import allreduce_variance
+from .derivation import Derivation, Tables
+from .skew import skew_tables, with_call_variance
+
+_TIMELINES = [facts.name for facts in timelines.FACTS]
+
+
+def _compare_ranks(
+    ranks: pa.Table, times: pa.Table, graphs: pa.Table, collectives: pa.Table, *timed: pa.Table, thresholds: Thresholds
+) -> Tables:
+    tables = skew_tables(ranks, times, dict(zip(_TIMELINES, timed, strict=True)), graphs, thresholds)
+    variance = with_call_variance(allreduce_variance(collectives), tables[timelines.COLLECTIVE_CALLS.name])
+    return tables | {ALLREDUCE_VARIANCE.name: variance}
+
+
+DERIVATION = Derivation(
+    "stragglers",
+    "run",
+    ("ranks", "process_kernel_times", "graph_skew", "collective_stats", *_TIMELINES),
+    (RANK_SKEW, KERNEL_SKEW, timelines.COLLECTIVE_CALLS, ALLREDUCE_VARIANCE),
+    _compare_ranks,
+    settings=("late_share", "compute_ratio"),
+)

@@ -1,0 +1,118 @@
+"""Packs hold the facts of a batch of reports. Every table is rebuilt from them, so rows outlive their source file."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+import msgspec
+import pyarrow as pa
+
+from ..digest import checksum
+from ..errors import NotFound
+from ..options import MIB
+from ..readers.contract import About, Capture
+from ..readers.registry import FACTS
+from ..storage.store import Store
+from .report import StoredAt
+
+OBJECTS = "_meta/objects"
+_GAP_WORTH_READING = MIB
+_LENGTH_BYTES = 8
+_CODEC = pa.Codec("zstd", compression_level=1)
+
+
+class _Stored(msgspec.Struct):
+    about: About
+    tables: dict[str, int]  # where each one's Arrow stream starts
+
+
+class PackWriter:
+    def __init__(self) -> None:
+        self._name = f"pack-{uuid.uuid4().hex}"
+        self._data = bytearray()
+
+    def add(self, captures: Sequence[Capture]) -> StoredAt:
+        """A report's facts are its tables' streams, a list of `_Stored` and that list's length, compressed."""
+        sink = pa.BufferOutputStream()
+        stored = [_Stored(c.about, {name: _append(sink, rows) for name, rows in c.tables.items()}) for c in captures]
+        sink.write(contents := msgspec.msgpack.encode(stored))
+        sink.write(len(contents).to_bytes(_LENGTH_BYTES, "little"))
+        inflated = sink.getvalue()
+        data = _CODEC.compress(inflated, asbytes=True)
+        self._data += data
+        return StoredAt(self._name, len(self._data) - len(data), len(data), len(inflated), checksum(data))
+
+    def save(self, store: Store, wanted: Collection[StoredAt]) -> None:
+        """Facts that no report came to refer to are left blank."""
+        kept = bytearray(len(self._data))
+        for at in wanted:
+            kept[at.offset : at.offset + at.length] = self._data[at.offset : at.offset + at.length]
+        if wanted:
+            store.write(f"{OBJECTS}/{self._name}", bytes(kept))
+
+
+def erase_facts(store: Store, places: Sequence[StoredAt]) -> None:
+    """Blanks them, so that the other reports' places hold. A pack that is all blank goes."""
+    by_pack: dict[str, list[StoredAt]] = defaultdict(list)
+    for at in places:
+        by_pack[f"{OBJECTS}/{at.pack}"].append(at)
+
+    def erase(name: str) -> None:
+        try:
+            data = bytearray(store.read(name))
+        except NotFound:
+            return
+        for at in by_pack[name]:
+            data[at.offset : at.offset + at.length] = bytes(len(data[at.offset : at.offset + at.length]))
+        if data.count(0) == len(data):
+            store.delete(name)
+        else:
+            store.write(name, bytes(data))
+
+    store.each(erase, by_pack)
+
+
+def fetch_facts(store: Store, places: Sequence[StoredAt]) -> dict[StoredAt, bytes]:
+    """The stored bytes, in as few requests as is sensible. Those that are lost or damaged are left out."""
+
+    def fetch(span: list[StoredAt]) -> dict[StoredAt, bytes]:
+        start = span[0].offset
+        try:
+            data = store.read(f"{OBJECTS}/{span[0].pack}", start, span[-1].offset + span[-1].length - start)
+        except NotFound:
+            return {}
+        pieces = {at: data[at.offset - start : at.offset - start + at.length] for at in span}
+        return {at: piece for at, piece in pieces.items() if checksum(piece) == at.checksum}
+
+    return {at: piece for pieces in store.each(fetch, _spans(places)) for at, piece in pieces.items()}
+
+
+def unpack(at: StoredAt, data: bytes) -> list[Capture]:
+    inflated = _CODEC.decompress(data, at.inflated)
+    length = int.from_bytes(inflated[-_LENGTH_BYTES:], "little")
+    stored = msgspec.msgpack.decode(inflated[-_LENGTH_BYTES - length : -_LENGTH_BYTES], type=list[_Stored])
+
+    def table(name: str, start: int) -> pa.Table:
+        # Conformed, since this version may have more columns than the one that stored it.
+        return FACTS[name].read.conform(pa.ipc.open_stream(inflated[start:]).read_all())
+
+    # A plug-in's facts wait here while it is not installed.
+    return [Capture(c.about, {n: table(n, start) for n, start in c.tables.items() if n in FACTS}) for c in stored]
+
+
+def _append(sink: pa.BufferOutputStream, rows: pa.Table) -> int:
+    start: int = sink.tell()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_table(rows)
+    return start
+
+
+def _spans(places: Sequence[StoredAt]) -> Iterator[list[StoredAt]]:
+    by_pack: dict[str, list[list[StoredAt]]] = defaultdict(list)
+    for at in sorted(places):
+        spans = by_pack[at.pack]
+        if not spans or at.offset - spans[-1][-1].offset - spans[-1][-1].length > _GAP_WORTH_READING:
+            spans.append([])
+        spans[-1].append(at)
+    for spans in by_pack.values():
+        yield from spans

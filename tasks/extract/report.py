@@ -1,0 +1,97 @@
+"""What is recorded of one file: nothing but what it, and the call that found it, state."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from ...schemas.kernels import KERNEL_TIMES
+from ...schemas.models import MODEL_TENSORS
+from ..labels import Given
+from ..readers.contract import About, Capture, Shard
+
+ARCHIVE = "archive"  # the status of a tar or zip file whose members were all read; it is no row of `reports`
+_COLLECTIVE_HINT = re.compile(r"[nr]ccl|all_?(?:reduce|gather|to_?all)|cross_device|nvshmem|deep_ep", re.IGNORECASE)
+
+
+class StoredAt(NamedTuple):
+    """Where a report's facts lie in a pack."""
+
+    pack: str
+    offset: int
+    length: int
+    inflated: int
+    checksum: str
+
+
+class Totals(NamedTuple):
+    """Enough of a capture's kernel time to tell whether two files show the same capture."""
+
+    launches: int
+    total_ns: int
+    is_exact: bool
+
+    @classmethod
+    def of(cls, kernel_times: pa.Table) -> "Totals":
+        launches, total_ns = (pc.sum(kernel_times[name]).as_py() or 0 for name in ("launches", "total_ns"))
+        return cls(launches, total_ns, pc.unique(kernel_times["basis"]).to_pylist() == ["exact"])
+
+    def agrees_with(self, other: "Totals") -> bool:
+        gap = abs(self.total_ns - other.total_ns) / max(self.total_ns, other.total_ns, 1)
+        return (gap <= 0.02 and self.launches == other.launches) if self.is_exact and other.is_exact else gap <= 0.25
+
+
+class Outline(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A capture without its rows: enough to group it into a run."""
+
+    about: About
+    tables: tuple[str, ...]
+    totals: Totals | None = None
+    communicates: bool = False  # by its kernels' names, it is one rank of several
+    weights: str | None = None  # identifies its set of tensors
+
+    @classmethod
+    def of(cls, capture: Capture) -> "Outline":
+        times, tensors = capture.tables.get(KERNEL_TIMES.name), capture.tables.get(MODEL_TENSORS.name)
+        kernels = times["kernel"].unique().to_pylist() if times and capture.about.captured_at else ()
+        return cls(
+            msgspec.structs.replace(capture.about, attributes={}, batch_settings={}),
+            tuple(sorted(capture.tables)),
+            Totals.of(times) if times else None,
+            any(map(_COLLECTIVE_HINT.search, filter(None, kernels))),
+            tensor_digest(tensors, capture.about.shard or Shard()) if tensors else None,
+        )
+
+
+class Report(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    uri: str
+    size: int
+    modified: float
+    fingerprint: str
+    status: str
+    stamp: int  # of the readers and limits that read it
+    given: Given = Given()
+    sidecar: tuple[tuple[str, str], ...] = ()
+    archive: str | None = None  # the URI of the file that holds it
+    message: str | None = None
+    notes: str | None = None
+    format: str | None = None
+    reader_version: int | None = None
+    content_hash: str | None = None
+    content_size: int = 0
+    head_hash: str | None = None  # where only the head is read
+    facts: StoredAt | None = None
+    captures: tuple[Outline, ...] = ()
+
+
+def tensor_digest(tensors: pa.Table, shard: Shard) -> str:
+    """Identifies a set of tensors, whatever their order and however they are split into files."""
+    fields = [tensors[column.name].cast(pa.string()) for column in MODEL_TENSORS.columns]
+    lines = pc.binary_join_element_wise(*fields, "\t", null_handling="replace").combine_chunks().sort()
+    listing = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
+    digest = xxhash.xxh3_128(f"{shard.tensor_parallel_size or 1}\n{shard.missing}\n".encode())
+    digest.update(listing.as_buffer())
+    return digest.hexdigest()

@@ -1,1 +1,0 @@
-"""Chooses the files to read, and turns them into entries and stored facts."""

@@ -1,1 +1,0 @@
-"""Keeps the dataset: bookkeeping, stored facts and the Parquet files."""
