@@ -1,6 +1,20 @@
 """The dataset's tables. A module's `Facts` and `Table` declarations are listed here once."""
 
-from . import benchmarks, collectives, graphs, history, inference, kernels, models, ncu, nvtx, operations, runs, skew
+from . import (
+    benchmarks,
+    collectives,
+    graphs,
+    history,
+    inference,
+    kernels,
+    models,
+    ncu,
+    nvtx,
+    operations,
+    runs,
+    skew,
+    steps,
+)
 from . import timelines as timeline
 from .common import Facts
 from .declare import Table
@@ -19,6 +33,7 @@ WORKING_FACTS: tuple[Facts, ...] = (
     kernels.PROCESS_KERNEL_TIMES,
     *timeline.STATED,
     *timeline.FACTS,
+    *steps.FACTS,
 )
 FACTS = {facts.name: facts for facts in (*PUBLISHED_FACTS, *WORKING_FACTS)}
 
@@ -31,6 +46,7 @@ _TABLES: tuple[Table, ...] = (
     *(facts.table for facts in PUBLISHED_FACTS),
     *skew.TABLES,
     *timeline.TABLES,
+    *steps.TABLES,
     *collectives.TABLES,
     *graphs.TABLES,
     *models.TABLES,

@@ -17,6 +17,7 @@ _MODULES = (
     "regressions",
     "run_metrics",
     "runs",
+    "steps",
     "stragglers",
 )
 
