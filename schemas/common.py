@@ -1,6 +1,6 @@
 """Columns that many tables share, and how a reader's facts become a table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .declare import Column, Table
@@ -8,6 +8,8 @@ from .declare import Column, Table
 RUN_ID = Column("run_id", "string", "The run; joins `runs`.")
 REPORT_ID = Column("report_id", "string", "The file that the row was read from; joins `reports`.")
 JOB = Column("job", "string", "What recurs: the `job` label, else the run's name without dates, ids and counters.")
+TEAM = Column("team", "string", "The run's `team` label.")
+CLUSTER = Column("cluster", "string", "The run's `cluster` label.")
 NODE = Column("node", "string", "The machine's short host name; null when unknown, or when the row spans several.")
 MODEL = Column("model", "string", "Model name, from a label or the report.")
 GPU_NAME = Column("gpu_name", "string", "GPU model, as the report names it.")
@@ -42,6 +44,14 @@ NVTX_RANGE = Column("nvtx_range", "string", "Enclosing NVTX range; null for laun
 
 PROCESS = Column("process", "int64", "Position in the capture's list of processes; null when unknown.")
 CONTEXT = (RUN_ID, REPORT_ID, NODE, RANK, PID, DEVICE, MODEL, GPU_NAME)
+OWNERS = Table("owners", "Whose each run is.", (RUN_ID, JOB, TEAM, CLUSTER))
+
+
+def published(table: Table) -> Table:
+    """A chart reads one table, so each that names a run also says whose it is."""
+    names = table.schema.names
+    added = tuple(column for column in OWNERS.columns if RUN_ID.name in names and column.name not in names)
+    return replace(table, columns=(*table.columns, *added), added=tuple(column.name for column in added))
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,6 +40,7 @@ class Column:
 
 RUN_DATE = Column("run_date", "date", "UTC date of the run. A partition column: it is in the folder's name only.")
 MODEL_KEY = Column("model_key", "string", "The model's name, made safe for a path. A partition column.")
+PERIOD = Column("period", "string", "Always `all`: the table spans all dates. A partition column.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,7 @@ class Table:
     description: str
     columns: tuple[Column, ...]
     partition: Column = RUN_DATE
+    added: tuple[str, ...] = ()  # columns that are filled in on publishing, and that no derivation sees
 
     @cached_property
     def schema(self) -> pa.Schema:

@@ -16,7 +16,7 @@ from . import (
     steps,
 )
 from . import timelines as timeline
-from .common import Facts
+from .common import Facts, published
 from .declare import Table
 
 PUBLISHED_FACTS: tuple[Facts, ...] = (
@@ -54,4 +54,4 @@ _TABLES: tuple[Table, ...] = (
     *history.TABLES,
     *operations.TABLES,
 )
-TABLES = {table.name: table for table in _TABLES}
+TABLES = {table.name: published(table) for table in _TABLES}

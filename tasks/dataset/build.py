@@ -1,4 +1,4 @@
-"""Derives the tables that span a date, a window of dates or a model, on a worker."""
+"""Derives the tables that span a date, a window of dates, all dates or a model, on a worker."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -6,9 +6,11 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...schemas.common import OWNERS
 from ...schemas.declare import RUN_DATE
 from ...schemas.models import MODEL_TENSORS, VARIANT_TENSORS
-from ..derive.derivation import Scope, Tables, derive
+from ..derive import registry
+from ..derive.derivation import Derivation, Tables, derive
 from ..derive.registry import TABLES, of_scope
 from ..extract.packs import fetch_facts, unpack
 from ..identity.models import Model, Weights
@@ -16,33 +18,40 @@ from ..options import Thresholds
 from ..readers.contract import Capture, Shard
 from ..storage.store import Store
 from .files import Staged, read_file, table_of
-from .units import Built, Unit, stage_unit
+from .units import Built, Unit, stage_unit, with_owners
 
 Inputs = Mapping[tuple[str, str], Staged]  # by the date and the name of each unit
 
 
-def inputs_of(scope: Scope) -> set[str]:
-    own = of_scope(scope)
-    return {name for derivation in own for name in derivation.inputs} - set(_outputs_of(scope))
+def inputs_of(derivations: Sequence[Derivation]) -> list[str]:
+    made = _outputs_of(derivations)
+    return list(dict.fromkeys(name for own in derivations for name in own.inputs if name not in made))
 
 
-def build_date(unit: Unit, inputs: Inputs, store: Store, thresholds: Thresholds) -> list[Built]:
-    tables = {name: _read(store, name, inputs).drop_columns(RUN_DATE.name) for name in inputs_of("date")}
-    made = derive(of_scope("date"), tables, thresholds)
-    return [stage_unit(store, unit, {name: made[name] for name in _outputs_of("date")})]
+def build_dates(
+    units: Sequence[Unit], names: Sequence[str], given: Tables, inputs: Inputs, store: Store, thresholds: Thresholds
+) -> list[Built]:
+    """Runs the derivations of these names, which have one scope. `given` are inputs that no file holds."""
+    derivations = [own for own in registry.DERIVATIONS if own.name in names]
+    scope, dates = derivations[0].scope, [date.fromisoformat(unit.day) for unit in units if unit.day]
+    tables, owners = dict(given), [OWNERS.empty()]
+    for name in (name for name in inputs_of(derivations) if name not in given):
+        column, other = derivations[0].narrowed.get(name, ("", ""))
+        rows = _read(store, name, inputs, column, tables[other][column].unique() if other else None)
+        if set(OWNERS.schema.names) <= set(rows.column_names):
+            owners.append(rows.group_by(OWNERS.schema.names, use_threads=False).aggregate([]))
+        tables[name] = rows.drop_columns([*TABLES[name].added, *[RUN_DATE.name] * (scope == "date")])
+    made = derive(derivations, tables, thresholds, **({"dates": dates} if scope == "window" else {}))
 
+    def of_unit(unit: Unit) -> Tables:
+        outputs = {name: made[name] for name in _outputs_of(derivations)}
+        if scope == "window":
+            own = pc.field(RUN_DATE.name) == date.fromisoformat(unit.day)
+            outputs = {name: rows.filter(own).drop_columns(RUN_DATE.name) for name, rows in outputs.items()}
+        return with_owners(outputs, all_owners)
 
-def build_window(units: Sequence[Unit], inputs: Inputs, store: Store, thresholds: Thresholds) -> list[Built]:
-    dates = [date.fromisoformat(unit.partition) for unit in units]
-    made = derive(
-        of_scope("window"), {name: _read(store, name, inputs) for name in inputs_of("window")}, thresholds, dates=dates
-    )
-
-    def of_date(day: date) -> Tables:
-        own = pc.field(RUN_DATE.name) == day
-        return {name: made[name].filter(own).drop_columns(RUN_DATE.name) for name in _outputs_of("window")}
-
-    return [stage_unit(store, unit, of_date(day)) for unit, day in zip(units, dates, strict=True)]
+    all_owners = pa.concat_tables(owners).combine_chunks()
+    return [stage_unit(store, unit, of_unit(unit)) for unit in units]
 
 
 def build_models(
@@ -68,23 +77,27 @@ def build_models(
                 if "variant" in rows.column_names
             ]
             made[table_of(name)] = pa.concat_tables([made[table_of(name)], *kept])
-        built.append(stage_unit(store, unit, {name: made[name] for name in _outputs_of("model")}))
+        built.append(
+            stage_unit(store, unit, {name: made[name] for name in _outputs_of(of_scope("model")) if name in TABLES})
+        )
     return built
 
 
-def _outputs_of(scope: Scope) -> list[str]:
-    return [table.name for derivation in of_scope(scope) for table in derivation.outputs]
+def _outputs_of(derivations: Sequence[Derivation]) -> list[str]:
+    return [table.name for derivation in derivations for table in derivation.outputs]
 
 
-def _read(store: Store, table: str, inputs: Inputs) -> pa.Table:
-    """With a `run_date` column."""
+def _read(store: Store, table: str, inputs: Inputs, column: str, wanted: pa.Array | None) -> pa.Table:
+    """With a `run_date` column; and with `wanted`, only the rows that have one of those values in `column`."""
 
     def read(file: tuple[str, str]) -> pa.Table:
         rows = TABLES[table].conform(read_file(store, file[1]))
+        rows = rows if wanted is None else rows.filter(pc.is_in(rows[column], wanted.drop_null()))
         return rows.append_column(RUN_DATE.name, pa.repeat(date.fromisoformat(file[0]), rows.num_rows))
 
     files = [(day, place) for (day, _), staged in sorted(inputs.items()) for place in staged.places(table)]
-    return pa.concat_tables([TABLES[table].dated.empty(), *store.each(read, files)]).combine_chunks()
+    is_needed = wanted is None or len(wanted) > wanted.null_count
+    return pa.concat_tables([TABLES[table].dated.empty(), *store.each(read, files * is_needed)]).combine_chunks()
 
 
 def _variant(model: str, digest: str, files: Sequence[Weights], captures: Sequence[Capture]) -> pa.Table:

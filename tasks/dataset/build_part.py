@@ -5,7 +5,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from ...schemas.runs import REPORTS
+from ...schemas.common import OWNERS
+from ...schemas.runs import REPORTS, RUNS
 from ..derive.derivation import Tables, derive
 from ..derive.describe import describe_reports, describe_runs, first_runs
 from ..derive.gather import gathered
@@ -23,7 +24,7 @@ from ..storage.store import Store
 from .kept import Kept, kept_rows, of_absent_plugins
 from .manifest import Files, Receipt
 from .objects import load_object
-from .units import Built, Unit, stage_unit
+from .units import Built, Unit, stage_unit, with_owners
 
 Item = TypeVar("Item")
 
@@ -49,10 +50,12 @@ def build_part(
     except _Broke:
         faults |= part.culprits([placed for placed in reports if placed.uri not in faults])
         kept, runs, tables = attempt()
-    for name, rows in kept.tables.items():
-        tables[name] = pa.concat_tables([TABLES[name].conform(tables[name]), rows]) if name in tables else rows
     failures = {uri: cause for uri, cause in faults.items() if uri not in kept.runs}
     tables[REPORTS.name] = describe_reports(reports, kept.runs | first_runs(runs), failures, rules.hosts)
+    owners = [tables.get(OWNERS.name, OWNERS.empty()), kept.tables.get(RUNS.name, OWNERS.empty())]
+    tables = with_owners(tables, pa.concat_tables(own.select(OWNERS.schema.names) for own in owners))
+    for name, rows in kept.tables.items():
+        tables[name] = pa.concat_tables([TABLES[name].conform(tables[name]), rows]) if name in tables else rows
 
     built = stage_unit(
         store, unit, tables, of_absent_plugins(store, unit, {*kept.runs.values(), *(r.run_id for r in runs)})

@@ -34,6 +34,10 @@ def table_of(name: str) -> str:
     return name.partition("/")[0]
 
 
+def partition_of(name: str) -> str:
+    return name.split("/")[1].partition("=")[2]
+
+
 def placeholder_name(table: Table) -> str:
     """A zero-row file, since some engines refuse a table that has no file."""
     return file_name(table, "1970-01-01" if table.partition is RUN_DATE else "none", "empty")

@@ -117,18 +117,18 @@ def _adopt_files(dataset: Dataset) -> None:
         elif own["key"] == "model_key":
             models[own["partition"]][name] = record
         else:
-            scope = "window" if table_of(name) == "regressions" else "date"
+            scope = "regressions" if table_of(name) == "regressions" else "date"
             receipts[own["partition"]][scope if own["stem"] == "all" else own["stem"]][name] = record
 
     def saved(day: str) -> tuple[str, Day]:
         by_name = {name: Receipt("", own) for name, own in receipts[day].items()}
-        ledger = Ledger(receipts=by_name, giving=sorted(by_name.keys() - {"date", "window"}))
+        ledger = Ledger(receipts=by_name, giving=sorted(by_name.keys() - {"date", "regressions"}))
         return day, Day(
             save_object(store, f"ledger-{day}", ledger), save_object(store, f"index-{day}", DayIndex()), False
         )
 
     days = dict(store.each(saved, list(receipts)))
-    dataset.update(days=days, models={key: Receipt("", own) for key, own in models.items()}, files=files)
+    dataset.update(days=days, undated={key: Receipt("", own) for key, own in models.items()}, files=files)
 
 
 def _converted(entries: Sequence[_Entry], day: str, store: Store) -> list[Placed]:

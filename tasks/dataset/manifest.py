@@ -1,10 +1,12 @@
 """The bookkeeping under `_meta/`. The manifest is the one file that changes; the objects that it names never do."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import NamedTuple
 
 import msgspec
+import pyarrow as pa
 
+from ...schemas.findings import RESOLUTIONS
 from ..errors import NotFound, PipelineError
 from ..extract.report import StoredAt
 from ..options import Rules
@@ -68,6 +70,14 @@ class OpenRun(msgspec.Struct, frozen=True):
     version: str
 
 
+class Resolution(msgspec.Struct, frozen=True):
+    topic: str
+    subject: str
+    last_date: date
+    is_accepted: bool
+    note: str | None
+
+
 class Manifest(msgspec.Struct, frozen=True):
     format_version: int = FORMAT_VERSION
     generation: int = 0
@@ -77,12 +87,18 @@ class Manifest(msgspec.Struct, frozen=True):
     days: dict[str, Day] = {}
     stale_days: list[str] = []  # their reports have changed since their tables were derived
     retry_days: list[str] = []  # something of theirs could not be derived
-    models: dict[str, Receipt] = {}  # by model key
+    undated: dict[str, Receipt] = {}  # by model key, and by the name of each derivation of all history
     files: Files = {}  # published files that are not derived: the log, and the empty ones
     lost: list[int] = []  # hashes of the URIs whose stored facts are damaged, so that they are read again
     pending: Pending = Pending()
     open_run: OpenRun | None = None
     has_litter: bool = False  # a run ended early, and may have left objects that nothing names
+    resolutions: list[Resolution] = []
+    announced: dict[str, dict[str, str]] = {}  # by audience, the open findings that it knows of, with their subjects
+
+    def tables(self) -> dict[str, pa.Table]:
+        """What users have said, as derivations receive it."""
+        return {RESOLUTIONS.name: RESOLUTIONS.from_rows(map(msgspec.structs.asdict, self.resolutions))}
 
 
 def read_manifest(store: Store) -> tuple[Manifest, str | None]:

@@ -1,29 +1,32 @@
 """Works out which units are stale, and lays them out as one graph of tasks."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import date
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .. import identity
-from ..derive import interpret
-from ..derive.derivation import Scope, recipe_of
+from ..derive import interpret, registry
+from ..derive.derivation import Derivation, Scope, Tables, recipe_of
 from ..derive.registry import TABLES, of_scope
 from ..digest import digest_of
 from ..errors import NotFound, PipelineError
 from ..identity.models import Model
 from ..options import Rules
-from ..storage.store import Store
 from ..workers import Task, WorkerDied
-from .build import Inputs, build_date, build_models, build_window, inputs_of
+from .build import Inputs, build_dates, build_models, inputs_of
 from .build_part import build_part
 from .commit import Dataset
-from .files import Staged, table_of
-from .manifest import Ledger, Receipt
+from .files import WHOLE, Staged, partition_of, table_of
+from .manifest import Files, Ledger, Receipt
 from .parts import is_part
 from .units import Built, Unit
 
-_SCOPES: tuple[Scope, ...] = ("run", "date", "window", "model")
+Build = Callable[..., list[Built]]
+Item = TypeVar("Item")
+
+_SCOPES_DERIVED_TOGETHER: tuple[Scope, ...] = ("run", "date", "model")
 _WINDOW_DAYS_AT_ONCE = 32
 _MODELS_AT_ONCE = 16
 
@@ -33,95 +36,123 @@ class Step(NamedTuple):
     task: Task
 
 
-class Plan(NamedTuple):
-    steps: dict[str, Step]
-    ledgers: dict[str, Ledger]
-
-
-def recipes(rules: Rules) -> dict[Scope, str]:
-    """For each scope, a digest of the code and the settings that its rows depend on."""
-    by_scope = {scope: recipe_of(of_scope(scope), rules.thresholds) for scope in _SCOPES}
-    derived = {table.name for scope in _SCOPES for derivation in of_scope(scope) for table in derivation.outputs}
+def recipes(rules: Rules) -> dict[str, str]:
+    """For each kind of unit, a digest of the code and the settings that its rows depend on."""
+    by_kind = {scope: recipe_of(of_scope(scope), rules.thresholds) for scope in _SCOPES_DERIVED_TOGETHER}
+    alone = {own.name: recipe_of([own], rules.thresholds) for own in (*of_scope("window"), *of_scope("history"))}
+    derived = {table.name for derivation in registry.DERIVATIONS for table in derivation.outputs}
     stated = {name: table.schema.names for name, table in TABLES.items() if name not in derived}
-    return by_scope | {"run": digest_of(by_scope["run"], identity.VERSION, interpret.VERSION, rules.patterns, stated)}
+    of_runs = digest_of(by_kind["run"], identity.VERSION, interpret.VERSION, rules.patterns, stated)
+    return {**by_kind, **alone, "run": of_runs}
 
 
-def plan(dataset: Dataset, days: Collection[str], models: Sequence[Model]) -> Plan:
-    """For these run dates, those whose windows reach back to them, and these models, which are all that there are."""
-    manifest, store = dataset.manifest, dataset.store
-    rules, recipe = manifest.rules, recipes(manifest.rules)
-    reach = max((derivation.window_days for derivation in of_scope("window")), default=0)
-    later = _within(manifest.days, days, range(reach + 1))
-    ledgers = dataset.ledgers(_within(manifest.days, later, range(-reach, 1)))
-    steps: dict[str, Step] = {}
-    keys: dict[str, list[str]] = {day: [] for day in ledgers}  # of the steps that change each date's tables
+class Plan:
+    """A unit is stale if its receipt has another digest, or if a unit that it reads is stale."""
 
-    def unit_of(day: str, name: str, *inputs: object) -> tuple[Unit, bool]:
-        receipt = ledgers[day].receipts.get(name, Receipt())
-        unit = Unit(day, name, digest_of(*inputs), receipt.files)
-        return unit, receipt.digest != unit.digest(rules.hosts, receipt.mapped_names)
+    def __init__(self, dataset: Dataset, days: Collection[str], models: Sequence[Model]) -> None:
+        """For these run dates and what reads them, and for the models, which are all that there are."""
+        self._dataset, self._manifest = dataset, dataset.manifest
+        self._recipes = recipes(dataset.manifest.rules)
+        self._writers: dict[tuple[str, str], set[str]] = defaultdict(set)  # by date and table, the steps that write it
+        self.steps: dict[str, Step] = {}
+        self.ledgers: dict[str, Ledger] = {}
+        self._load(_within(self._manifest.days, days, range(-1, 2)))
+        for day in sorted(days):
+            self._add_parts(day)
+            self._add_dates("date", of_scope("date"), [day])
+        for derivation in of_scope("window"):
+            changed = {*days, *(day for day, table in self._writers if table in derivation.inputs)}
+            reached = _within(self._manifest.days, changed, range(-derivation.later_days, derivation.window_days + 1))
+            for some in _chunks(reached, _WINDOW_DAYS_AT_ONCE):
+                self._add_dates(derivation.name, [derivation], some)
+        for derivation in of_scope("history"):
+            self._add_history(derivation)
+        self._add_models(models)
 
-    def add(
-        key: str, units: Sequence[Unit], build: Callable[..., list[Built]], scope: Scope, read: Sequence[str]
-    ) -> None:
-        call = partial(
-            _with_inputs, partial(build, store=store, thresholds=rules.thresholds), _published(ledgers, read, scope)
-        )
-        steps[key] = Step(units, Task(partial(_guarded, call, units), [need for day in read for need in keys[day]]))
-
-    for day in sorted(days):
-        ledger = ledgers[day]
-        near = _within(ledgers, [day], range(-1, 2))
-        givers = {
-            (other, name): ledgers[other].receipts[name].files for other in near for name in ledgers[other].giving
-        }
+    def _add_parts(self, day: str) -> None:
+        ledger, near = self.ledgers[day], _within(self.ledgers, [day], range(-1, 2))
+        givers = {(d, name): self.ledgers[d].receipts[name].files for d in near for name in self.ledgers[d].giving}
+        later = {table.name for own in registry.DERIVATIONS if own.scope != "run" for table in own.outputs}
         for name in sorted(ledger.parts.keys() | filter(is_part, ledger.receipts)):
-            unit, is_stale = unit_of(day, name, recipe["run"], ledger.parts.get(name))
+            unit, is_stale = self._unit(day, name, self._recipes["run"], ledger.parts.get(name))
             if is_stale:
                 others = [files for place, files in givers.items() if place != (day, name)]
-                call = partial(build_part, unit, ledger.parts.get(name), others, store, rules)
-                steps[key := f"part-{day}-{name[-2:]}"] = Step([unit], Task(partial(_guarded, call, [unit])))
-                keys[day].append(key)
-        unit, is_stale = unit_of(day, "date", recipe["date"])
-        if is_stale or keys[day]:
-            add(f"date-{day}", [unit], partial(build_date, unit), "date", [day])
-            keys[day].append(f"date-{day}")
+                build = partial(
+                    build_part, unit, ledger.parts.get(name), others, self._dataset.store, self._manifest.rules
+                )
+                self._add(f"part-{day}-{name[-2:]}", [unit], build, (), TABLES.keys() - later)
 
-    reached = set(_within(later, [day for day in days if keys[day]], range(reach + 1)))
-    windows = [
-        unit
-        for day in later
-        for unit, is_stale in [unit_of(day, "window", recipe["window"])]
-        if is_stale or day in reached
-    ]
-    for units in _chunks(windows, _WINDOW_DAYS_AT_ONCE):
-        read = _within(ledgers, [unit.partition for unit in units], range(-reach, 1))
-        add(f"window-{units[0].partition}", units, partial(build_window, units), "window", read)
-    return Plan(steps | dict(_model_steps(store, rules, recipe["model"], models, manifest.models)), ledgers)
+    def _add_dates(self, name: str, derivations: Sequence[Derivation], days: Sequence[str]) -> None:
+        around = range(-derivations[0].window_days, derivations[0].later_days + 1)
+        read, tables = _within(self._manifest.days, days, around), inputs_of(derivations)
+        self._load(read)
+        changed = [day for day in read if self._needs([day], tables)]
+        reached = set(_within(days, changed, range(-around[-1], -around[0] + 1)))
+        planned = (self._unit(day, name, self._recipes[name]) for day in days)
+        if units := [unit for unit, is_stale in planned if is_stale or unit.day in reached]:
+            self._add_reader(f"{name}-{units[0].day}", units, derivations, read, {})
 
+    def _add_history(self, derivation: Derivation) -> None:
+        given = {name: rows for name, rows in self._manifest.tables().items() if name in derivation.inputs}
+        logs = {name: record for name, record in self._manifest.files.items() if table_of(name) in derivation.inputs}
+        inputs = self._recipes[derivation.name], logs, [rows.to_pylist() for rows in given.values()]
+        unit, is_stale = self._unit(WHOLE, derivation.name, *inputs)
+        if is_stale or self._needs(self._manifest.days, derivation.inputs):
+            self._load(self._manifest.days)
+            self._add_reader(derivation.name, [unit], [derivation], sorted(self._manifest.days), given, logs)
 
-def _model_steps(
-    store: Store, rules: Rules, recipe: str, models: Sequence[Model], receipts: Mapping[str, Receipt]
-) -> Iterator[tuple[str, Step]]:
-    by_key = {model.key: model for model in models}
-    units = [
-        Unit(key, "model", digest_of(recipe, by_key.get(key)), receipts.get(key, Receipt()).files)
-        for key in sorted(by_key.keys() | receipts.keys())
-    ]
-    stale = [unit for unit in units if receipts.get(unit.partition, Receipt()).digest != unit.digest(rules.hosts, [])]
-    for some in _chunks(stale, _MODELS_AT_ONCE):
-        own = {unit.partition: by_key[unit.partition] for unit in some if unit.partition in by_key}
-        call = partial(build_models, some, own, store, rules.thresholds)
-        yield f"models-{some[0].partition}", Step(some, Task(partial(_guarded, call, some)))
+    def _add_models(self, models: Sequence[Model]) -> None:
+        by_key = {model.key: model for model in models}
+        keys = by_key.keys() | (self._manifest.undated.keys() - self._recipes.keys())
+        planned = (self._unit(key, "model", self._recipes["model"], by_key.get(key)) for key in sorted(keys))
+        for units in _chunks([unit for unit, is_stale in planned if is_stale], _MODELS_AT_ONCE):
+            own = {unit.partition: by_key[unit.partition] for unit in units if unit.partition in by_key}
+            build = partial(build_models, units, own, self._dataset.store, self._manifest.rules.thresholds)
+            self._add(f"models-{units[0].partition}", units, build, (), ())
 
+    def _add_reader(
+        self,
+        key: str,
+        units: Sequence[Unit],
+        derivations: Sequence[Derivation],
+        days: Sequence[str],
+        given: Tables,
+        logs: Files | None = None,
+    ) -> None:
+        """A step that reads the published tables of these dates, or their staged replacements."""
+        tables = inputs_of(derivations)
+        published = {
+            (day, name): Staged(files, {})
+            for day in days
+            for name, receipt in self.ledgers[day].receipts.items()
+            if (files := {file: record for file, record in receipt.files.items() if table_of(file) in tables})
+        }
+        published |= {(partition_of(name), name): Staged({name: record}, {}) for name, record in (logs or {}).items()}
+        store, thresholds = self._dataset.store, self._manifest.rules.thresholds
+        build = partial(
+            build_dates, units, [own.name for own in derivations], given, store=store, thresholds=thresholds
+        )
+        outputs = [table.name for own in derivations for table in own.outputs]
+        self._add(key, units, partial(_with_inputs, build, published), self._needs(days, tables), outputs)
 
-def _published(ledgers: Mapping[str, Ledger], days: Iterable[str], scope: Scope) -> Inputs:
-    tables = inputs_of(scope)
-    return {
-        (day, name): Staged({file: record for file, record in receipt.files.items() if table_of(file) in tables}, {})
-        for day in days
-        for name, receipt in ledgers[day].receipts.items()
-    }
+    def _add(self, key: str, units: Sequence[Unit], build: Build, needs: Sequence[str], outputs: Iterable[str]) -> None:
+        self.steps[key] = Step(units, Task(partial(_guarded, build, units), needs))
+        for table in outputs:
+            for unit in units:
+                self._writers[unit.day, table].add(key)
+
+    def _needs(self, days: Iterable[str], tables: Sequence[str]) -> list[str]:
+        return sorted({key for day in days for table in tables for key in self._writers.get((day, table), ())})
+
+    def _unit(self, partition: str, name: str, *inputs: object) -> tuple[Unit, bool]:
+        """With whether its receipt has another digest."""
+        unit = Unit(partition, name, digest_of(*inputs), {})
+        receipt = (self.ledgers[unit.day].receipts if unit.day else self._manifest.undated).get(unit.key, Receipt())
+        is_stale = receipt.digest != unit.digest(self._manifest.rules.hosts, receipt.mapped_names)
+        return unit._replace(published=receipt.files), is_stale
+
+    def _load(self, days: Iterable[str]) -> None:
+        self.ledgers |= self._dataset.ledgers(day for day in days if day not in self.ledgers)
 
 
 def _with_inputs(
@@ -131,7 +162,7 @@ def _with_inputs(
     return build({**published, **{(own.unit.partition, own.unit.name): own.staged for own in built}})
 
 
-def _guarded(build: Callable[..., list[Built]], units: Sequence[Unit], *needs: list[Built]) -> list[Built]:
+def _guarded(build: Build, units: Sequence[Unit], *needs: list[Built]) -> list[Built]:
     """A unit that fails keeps its files, and costs no other."""
     try:
         return build(*needs)
@@ -148,5 +179,5 @@ def _within(days: Iterable[str], of: Iterable[str], offsets: range) -> list[str]
     return sorted(day for day in days if date.fromisoformat(day).toordinal() in reached)
 
 
-def _chunks(units: Sequence[Unit], size: int) -> list[Sequence[Unit]]:
-    return [units[start : start + size] for start in range(0, len(units), size)]
+def _chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

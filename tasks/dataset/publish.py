@@ -16,7 +16,7 @@ from .files import placeholder_name, stage_files
 from .manifest import Ledger, Pending
 from .objects import places_of, save_object
 from .parts import is_part
-from .plan import plan, recipes
+from .plan import Plan, recipes
 from .units import Built
 
 
@@ -44,7 +44,8 @@ def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> P
     manifest = dataset.manifest
     recipe = digest_of(recipes(manifest.rules), manifest.rules.hosts)
     days = {*manifest.stale_days, *manifest.retry_days} if recipe == manifest.recipe else set(manifest.days)
-    steps, ledgers = plan(dataset, days, models_in(weights))
+    plan = Plan(dataset, days, models_in(weights))
+    steps, ledgers = plan.steps, plan.ledgers
     values = workers.compute({key: step.task for key, step in steps.items()})
     built: list[Built] = []
     for key, step in steps.items():
@@ -56,7 +57,7 @@ def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> P
     if failed and any(ledger.giving for ledger in ledgers.values()):
         raise PipelineError(failed.error)
     if built or days or recipe != manifest.recipe:
-        _commit(dataset, built, {day: ledgers[day] for day in days | {_day_of(own) for own in built} - {""}}, recipe)
+        _commit(dataset, built, {day: ledgers[day] for day in days | {own.unit.day for own in built} - {""}}, recipe)
     return Published(
         days=sorted({own.unit.partition for own in built if is_part(own.unit.name)}),
         file_count=sum(len(own.moves) for own in built),
@@ -65,16 +66,12 @@ def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> P
     )
 
 
-def _day_of(built: Built) -> str:
-    return "" if built.unit.name == "model" else built.unit.partition
-
-
 def _commit(dataset: Dataset, built: Sequence[Built], ledgers: dict[str, Ledger], recipe: str) -> None:
     manifest, by_day = dataset.manifest, defaultdict[str, list[Built]](list)
     cleared = []
     for own in built:
-        by_day[_day_of(own)].append(own)
-        is_giving = _day_of(own) and own.unit.name in ledgers[own.unit.partition].giving
+        by_day[own.unit.day].append(own)
+        is_giving = own.unit.day and own.unit.name in ledgers[own.unit.partition].giving
         cleared += [
             name for name in own.unit.published if name not in own.receipt.files or (is_giving and name in own.moves)
         ]
@@ -88,7 +85,7 @@ def _commit(dataset: Dataset, built: Sequence[Built], ledgers: dict[str, Ledger]
         )
 
     names = dict(dataset.store.each(saved, [day for day in ledgers if by_day[day]]))
-    models = manifest.models | {own.unit.partition: own.receipt for own in by_day[""]}
+    undated = manifest.undated | {own.unit.key: own.receipt for own in by_day[""]}
     dataset.commit(
         Pending(
             cleared=cleared,
@@ -96,10 +93,10 @@ def _commit(dataset: Dataset, built: Sequence[Built], ledgers: dict[str, Ledger]
             garbage=[place for day in names for place in places_of(manifest.days[day].ledger)],
         ),
         days=manifest.days | {day: msgspec.structs.replace(manifest.days[day], ledger=names[day]) for day in names},
-        models={key: receipt for key, receipt in models.items() if receipt.files},
+        undated={key: receipt for key, receipt in undated.items() if receipt.files or key in recipes(manifest.rules)},
         recipe=recipe,
         stale_days=[],
-        retry_days=sorted({_day_of(own) for own in built if not own.receipt.digest} - {""}),
+        retry_days=sorted({own.unit.day for own in built if not own.receipt.digest} - {""}),
         lost=sorted({*manifest.lost, *(number_of(uri) for own in built for uri in own.lost)}),
         has_litter=manifest.has_litter or any(own.has_failed for own in built),
     )

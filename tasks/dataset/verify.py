@@ -15,6 +15,7 @@ from ..identity.placed import Placed
 from ..storage.store import Store
 from .build_part import FACTS_LOST
 from .commit import Dataset
+from .files import partition_of
 from .format1 import Format1
 from .manifest import FORMAT_VERSION, MANIFEST, MANIFEST_COPY, FileRecord, Files, Pending, Receipt
 from .objects import load_object, places_of, save_object, sound_content
@@ -60,9 +61,7 @@ def plan_repair(dataset: Dataset) -> None:
         return receipt if sound == receipt.files else Receipt("", sound)
 
     days, garbage = {}, list[str]()
-    for day, ledger in dataset.ledgers(
-        {name.split("/")[1].partition("=")[2] for name in damaged} & manifest.days.keys()
-    ).items():
+    for day, ledger in dataset.ledgers({partition_of(name) for name in damaged} & manifest.days.keys()).items():
         receipts = {name: mended(receipt) for name, receipt in ledger.receipts.items()}
         name = save_object(store, f"ledger-{day}", msgspec.structs.replace(ledger, receipts=receipts))
         days[day] = msgspec.structs.replace(manifest.days[day], ledger=name)
@@ -71,7 +70,7 @@ def plan_repair(dataset: Dataset) -> None:
         Pending(cleared=sorted(damaged), garbage=garbage),
         days=manifest.days | days,
         stale_days=sorted({*manifest.stale_days, *days}),
-        models={key: mended(receipt) for key, receipt in manifest.models.items()},
+        undated={key: mended(receipt) for key, receipt in manifest.undated.items()},
         files=mended(Receipt("", manifest.files)).files,
         lost=sorted({number_of(report.archive or report.uri) for report in _without_facts(dataset)}),
     )
@@ -80,7 +79,7 @@ def plan_repair(dataset: Dataset) -> None:
 def _recorded_files(dataset: Dataset) -> Files:
     manifest = dataset.manifest
     receipts = [receipt for ledger in dataset.ledgers(manifest.days).values() for receipt in ledger.receipts.values()]
-    derived = {name: record for own in (*receipts, *manifest.models.values()) for name, record in own.files.items()}
+    derived = {name: record for own in (*receipts, *manifest.undated.values()) for name, record in own.files.items()}
     return manifest.files | derived
 
 

@@ -1,7 +1,7 @@
 """What a computed table is: a pure function from tables to tables, with all that it depends on declared."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Literal
 
@@ -11,9 +11,9 @@ from ...schemas.declare import Table
 from ..digest import digest_of
 from ..options import Thresholds
 
-# What one call of the function sees: whole runs of one date; all of one date; the variants of one model; or some
-# dates and the `window_days` before them. For a window, inputs and outputs have a `run_date` column.
-Scope = Literal["run", "date", "model", "window"]
+# What one call of the function sees: whole runs of one date; all of one date; the variants of one model; some dates
+# and those around them; or all dates. The inputs of the last two have a `run_date` column, as a window's outputs do.
+Scope = Literal["run", "date", "model", "window", "history"]
 Tables = dict[str, pa.Table]
 
 
@@ -32,7 +32,10 @@ class Derivation:
     function: Callable[..., pa.Table | Mapping[str, pa.Table]]
     version: int = 1  # raise it when the rows change: they are then derived again from the stored facts
     settings: Sequence[str] = ()  # fields of `Thresholds`
-    window_days: int = 0
+    window_days: int = 0  # how far a window looks back
+    later_days: int = 0  # and ahead
+    # For large inputs: only the rows whose value in a column is also in an earlier input. By table: column, input.
+    narrowed: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
     def own_settings(self, thresholds: Thresholds) -> dict[str, float]:
         return {name: getattr(thresholds, name) for name in self.settings}

@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 import pyarrow as pa
 
+from ...schemas.common import OWNERS
 from ...schemas.runs import REPORTS, RUN_LABELS, RUN_REPORTS, RUNS, STATED_RUNS
 from ..extract.report import ARCHIVE
 from ..identity.advice import is_by_product, notes_on
@@ -63,9 +64,15 @@ def first_runs(runs: Sequence[Run]) -> dict[str, str]:
 def describe_runs(runs: Sequence[Run], captures: Captures) -> Tables:
     return {
         STATED_RUNS: RUNS.from_rows(_run_row(run, captures) for run in runs),
+        OWNERS.name: OWNERS.from_rows(map(_owner, runs)),
         RUN_REPORTS.name: _run_reports(runs),
         RUN_LABELS.name: _run_labels(runs),
     }
+
+
+def _owner(run: Run) -> dict[str, str | None]:
+    labels = {key: _sole(own.placed.label(key) for own in run.renderings) for key in ("team", "cluster")}
+    return {"run_id": run.run_id, "job": run.job, **labels}
 
 
 def _run_reports(runs: Sequence[Run]) -> pa.Table:

@@ -3,6 +3,7 @@
 from importlib import import_module
 
 from ...schemas import tables
+from ...schemas.common import published
 from ..plugins import plugged_in
 from ..readers.registry import PUBLISHED_FACTS
 from .derivation import Derivation, Scope, in_order
@@ -25,8 +26,8 @@ _PLUGGED = plugged_in("fleetprof.derivations", Derivation)
 DERIVATIONS = in_order([*(import_module(f".{name}", __package__).DERIVATION for name in _MODULES), *_PLUGGED])
 TABLES = (
     tables.TABLES
-    | {facts.name: facts.table for facts in PUBLISHED_FACTS}
-    | {table.name: table for derivation in _PLUGGED for table in derivation.outputs}
+    | {facts.name: published(facts.table) for facts in PUBLISHED_FACTS}
+    | {table.name: published(table) for derivation in _PLUGGED for table in derivation.outputs}
 )
 
 

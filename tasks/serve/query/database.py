@@ -102,7 +102,9 @@ def _list_files(
     for table in tables:
         is_whole = dates is None or table.partition is not RUN_DATE
         folders += [table.name] if is_whole else [f"{table.name}/{RUN_DATE.name}={day}" for day in dates or ()]
-    shape = re.compile(r"\w+/(?:run_date=(?P<day>\d{4}-\d\d-\d\d)|model_key=[\w-]+)/(?!empty\.)\w[\w-]*\.parquet")
+    shape = re.compile(
+        r"\w+/(?:run_date=(?P<day>\d{4}-\d\d-\d\d)|(?:model_key|period)=[\w-]+)/(?!empty\.)\w[\w-]*\.parquet"
+    )
     return {
         name: file
         for found in store.each(store.files, folders)
