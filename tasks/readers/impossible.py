@@ -70,7 +70,7 @@ def _is_stated(launches: pa.Table, column: str) -> bool:
 
 def _zero_durations(duration: Integers, kernel: Integers, tick_ns: float) -> Mask:
     is_zero: Mask = duration == 0
-    if tick_ns > 1 and is_zero.any():
+    if tick_ns > 1 and is_zero.any() and not is_zero.all():
         is_zero &= (_usual(duration, kernel, ~is_zero) > _SHORT_TICKS * tick_ns)[kernel]
     return is_zero
 

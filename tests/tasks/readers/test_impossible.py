@@ -90,6 +90,12 @@ def test_whole_microseconds_round_only_short_kernels_to_zero():
     assert counted(kineto([*launches, ("gemm", 7, 200_000, 0)])) == ("partial", 3, 91_000)
 
 
+@every_format
+def test_a_trace_with_no_true_time_is_empty(written):
+    outcome = read(written([(*launch[:3], 0) for launch in steady()]))
+    assert (outcome.status, "20 kernels with a start or duration of zero" in outcome.message) == ("empty", True)
+
+
 def test_a_collective_keeps_its_details_when_launches_before_it_are_left_out():
     trace = json.loads(kineto([("ncclDevKernel_Generic", *launch[1:]) for launch in steady(4)]))
     for number, event in enumerate(trace["traceEvents"]):
