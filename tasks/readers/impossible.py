@@ -1,5 +1,7 @@
 """Finds the launches whose times cannot be right. They are missing data: left out, and reported."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,17 +20,27 @@ _LEAST_OVERRUN_NS = 20_000
 _LEAST_OVERRUN_SHARE = 0.2  # of the launch
 _LEAST_STRETCH = 1.5  # times the kernel's usual duration
 _FEWEST_BY_DESIGN = 3
+_FEW_GAPS, _MOST_GAP_SHARE = 2, 0.02
 _CHUNK, _LOOKAHEAD = 1 << 17, 1 << 10
 
 
-def impossible_times(launches: pa.Table, tick_ns: float = 1) -> tuple[Mask, list[str]]:
-    """Which launches, and the problems. Takes the columns of `launch_facts`, with starts as the report prints them.
+class Lost(NamedTuple):
+    launches: Mask
+    problems: list[str]
+    leaves_timeline: bool = True  # else the gaps would pass for idle time, and put the ranks' calls out of step
+
+    def removed_from(self, launches: pa.Table) -> pa.Table:
+        return launches.filter(~self.launches) if self.problems else launches
+
+
+def impossible_times(launches: pa.Table, tick_ns: float = 1) -> Lost:
+    """Takes the columns of `launch_facts`, with starts as the report prints them.
 
     `tick_ns` is what the durations were rounded to.
     """
     duration = launches["duration_ns"].to_numpy()
     if not len(duration):
-        return np.zeros(0, bool), []
+        return Lost(np.zeros(0, bool), [])
     names = whole(launches["kernel"])
     kernel = (names if pa.types.is_integer(names.type) else pc.dictionary_encode(names).indices).to_numpy()
     untimed, overlong = _zero_durations(duration, kernel, tick_ns), np.zeros(len(duration), bool)
@@ -41,16 +53,15 @@ def impossible_times(launches: pa.Table, tick_ns: float = 1) -> tuple[Mask, list
             overruns = _overruns(start, duration, (launches["stream"].to_numpy(), process, untimed))
             overlong = _unusually_long(overruns & ~untimed, duration, kernel, untimed)
     causes = {"a start or duration of zero": untimed, "a duration that runs past later kernels of its stream": overlong}
-    return untimed | overlong, [
+    problems = [
         f"skipped {counted(int(found.sum()), 'kernel')} with {cause}: the profiler lost the true time"
         for cause, found in causes.items()
         if found.any()
     ]
-
-
-def possible_launches(launches: pa.Table, tick_ns: float = 1) -> tuple[pa.Table, list[str]]:
-    impossible, problems = impossible_times(launches, tick_ns)
-    return launches.filter(~impossible) if problems else launches, problems
+    lost = untimed | overlong
+    if problems and _is_stated(launches, "start_ns") and _has_many_gaps(lost, launches["start_ns"].to_numpy()):
+        return Lost(lost, [*problems, "so many lie amid the others that only totals were kept, and no timeline"], False)
+    return Lost(lost, problems)
 
 
 def possible_totals(times: pa.Table) -> tuple[pa.Table, list[str]]:
@@ -66,6 +77,16 @@ def possible_totals(times: pa.Table) -> tuple[pa.Table, list[str]]:
 
 def _is_stated(launches: pa.Table, column: str) -> bool:
     return column in launches.column_names and not launches[column].null_count
+
+
+def _has_many_gaps(lost: Mask, start: Integers) -> bool:
+    """Launches lost at either end only make the capture shorter. One with no start is placed by its row."""
+    if lost.all():
+        return False
+    kept, rows = np.flatnonzero(~lost), np.flatnonzero(lost)
+    by_time = (start[rows] > start[kept].min()) & (start[rows] < start[kept].max())
+    is_amid = np.where(start[rows] == 0, (rows > kept[0]) & (rows < kept[-1]), by_time)
+    return bool(is_amid.sum() > max(_FEW_GAPS, _MOST_GAP_SHARE * len(lost)))
 
 
 def _zero_durations(duration: Integers, kernel: Integers, tick_ns: float) -> Mask:

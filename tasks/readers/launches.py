@@ -18,7 +18,10 @@ _STRAY_SHARE = 0.02
 
 
 def launch_facts(
-    launches: pa.Table, steps: Mapping[int, Sequence[int]] | None = None, call_details: pa.Table | None = None
+    launches: pa.Table,
+    steps: Mapping[int, Sequence[int]] | None = None,
+    call_details: pa.Table | None = None,
+    has_timeline: bool = True,
 ) -> dict[str, pa.Table]:
     """From `process`, `kernel` (plain or dictionary), `duration_ns` and, where known, `start_ns` and `stream`.
 
@@ -28,7 +31,7 @@ def launch_facts(
         return {}
     launches = launches.drop_columns("kernel").append_column("kernel", pc.dictionary_encode(whole(launches["kernel"])))
     facts = {KERNEL_TIMES.name: kernel_times(launches)}
-    is_placed = launches["process"].null_count in (0, launches.num_rows)
+    is_placed = has_timeline and launches["process"].null_count in (0, launches.num_rows)
     if not is_placed or "start_ns" not in launches.column_names or launches["start_ns"].null_count:
         return facts
     columns = {name: launches[name] for name in TIMED_LAUNCHES.read.schema.names if name in launches.column_names}

@@ -19,7 +19,7 @@ from ..options import MIB
 from ..temporary import temporary_folder
 from .content import BadReport, Content, Head
 from .contract import About, Capture, Process, Reader, Reading
-from .impossible import possible_launches
+from .impossible import impossible_times
 from .launches import home_devices, launch_facts
 from .placement import host_name, moment_at, pci_address
 
@@ -116,8 +116,8 @@ def _read(content: Content) -> Reading:
     if kernel.null_count:
         problems.append(f"skipped {counted(kernel.null_count, 'kernel')} whose name is not in the file")
         launches = launches.filter(kernel.is_valid())
-    launches, impossible = possible_launches(launches)
-    problems += impossible
+    lost = impossible_times(launches)
+    launches = lost.removed_from(launches)
     if about.captured_at:  # so that the exports of several nodes are on about the same clock
         start = pc.add(launches["start_ns"], round(about.captured_at.timestamp() * 1e6) * 1000)
         launches = launches.drop_columns("start_ns").append_column("start_ns", start)
@@ -126,7 +126,8 @@ def _read(content: Content) -> Reading:
         f"Nsight Systems export with {counted(len(launches), 'kernel')} on {counted(len(about.processes), 'GPU')}",
         "it records no process groups or message sizes; copies, memsets and the environment were skipped",
     ]
-    return Reading([Capture(about, launch_facts(launches, steps))], problems, notes)
+    tables = launch_facts(launches, steps, has_timeline=lost.leaves_timeline)
+    return Reading([Capture(about, tables)], problems + lost.problems, notes)
 
 
 def _kernel_columns(export: _Export) -> tuple[dict[str, Integers], list[str]]:

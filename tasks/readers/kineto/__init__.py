@@ -61,8 +61,8 @@ def _read(content: Content) -> Reading:
 
 def _reading(kernels: Kernels, header: Header, problems: list[str]) -> Reading:
     base_ns = header.base_time_nanoseconds
-    launches, details, impossible = kernels.tables(base_ns if type(base_ns) is int and base_ns in PLAUSIBLE_NS else 0)
-    problems = problems + impossible
+    launches, details, lost = kernels.tables(base_ns if type(base_ns) is int and base_ns in PLAUSIBLE_NS else 0)
+    problems = problems + lost.problems
     if not len(launches):
         return Reading([], problems)
     launch_counts = np.bincount(launches["track"].to_numpy(), minlength=len(kernels.tracks)).tolist()
@@ -82,7 +82,7 @@ def _reading(kernels: Kernels, header: Header, problems: list[str]) -> Reading:
         "times were read as microseconds; host events, copies and memsets were skipped",
     ]
     about = _about(header, processes, launches)
-    return Reading([Capture(about, launch_facts(launches, steps, details))], problems, notes)
+    return Reading([Capture(about, launch_facts(launches, steps, details, lost.leaves_timeline))], problems, notes)
 
 
 def _about(header: Header, processes: list[Process], launches: pa.Table) -> About:

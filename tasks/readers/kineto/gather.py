@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ....schemas.timelines import CALL_DETAILS
 from ...intervals import Integers
-from ..impossible import impossible_times
+from ..impossible import Lost, impossible_times
 from .calls import CallArguments, call_columns, count
 from .events import Event, decoded, repaired
 from .tracks import Source, Track, track_of
@@ -89,14 +89,15 @@ class Kernels:
         if kernels := [event for event in events if event.cat in _KERNELS and event.ph in ("X", None)]:
             self._add_kernels(kernels)
 
-    def tables(self, base_ns: int) -> tuple[pa.Table, pa.Table, list[str]]:
-        """The launches, with a `track` for each; their calls' details; and problems. Call this once."""
+    def tables(self, base_ns: int) -> tuple[pa.Table, pa.Table, Lost]:
+        """The launches, with a `track` for each; their calls' details; and what was left out. Call this once."""
         columns = {name: self._columns.pop(name).values for name in _COLUMN_TYPES}
         names = pa.array(self._names, pa.string())
         details = CALL_DETAILS.read.conform(pa.concat_tables(self._calls)) if self._calls else CALL_DETAILS.read.empty()
         tick_ns = 1 if (columns["duration_ns"] % 1000).any() else 1000  # old versions print whole microseconds
-        impossible, problems = impossible_times(pa.table({"process": columns["track"], **columns}), tick_ns)
-        if problems:
+        lost = impossible_times(pa.table({"process": columns["track"], **columns}), tick_ns)
+        if lost.problems:
+            impossible = lost.launches
             for name in columns:
                 columns[name] = columns[name][~impossible]
             details = details.filter(~impossible[details["position"].to_numpy()])
@@ -105,7 +106,7 @@ class Kernels:
             details = details.set_column(details.schema.get_field_index("position"), "position", pa.array(position))
         columns["start_ns"] += base_ns
         kernel = pa.DictionaryArray.from_arrays(columns.pop("kernel"), names)
-        return pa.table({"kernel": kernel, **columns}), details, problems
+        return pa.table({"kernel": kernel, **columns}), details, lost
 
     def _add_kernels(self, events: list[Event]) -> None:
         start = np.array([event.ts for event in events], np.float64)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ....schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from ....schemas.nvtx import RANGE_KERNEL_STATS
 from ..contract import About, Capture, Process
-from ..impossible import possible_launches, possible_totals
+from ..impossible import impossible_times, possible_totals
 from ..launches import distinct_rows, launch_facts
 from .captures import Job, Profile
 from .figures import ELLIPSIS, TIMES
@@ -53,9 +53,10 @@ class _Builder:
 
     def _facts(self, table: KernelTable, process: pa.Array, has_timeline: bool) -> dict[str, pa.Table]:
         if table.header.is_trace:
-            launches, problems = possible_launches(_launches(table, process, has_timeline), _tick_ns(table))
-            self.problems += problems
-            return launch_facts(launches)
+            launches = _launches(table, process, has_timeline)
+            lost = impossible_times(launches, _tick_ns(table))
+            self.problems += lost.problems
+            return launch_facts(lost.removed_from(launches), has_timeline=lost.leaves_timeline)
         times = _kernel_times(table, process)
         if not _is_nested(table):
             return {KERNEL_TIMES.name: self._possible(table, times)}

@@ -11,7 +11,7 @@ from ....schemas.kernels import KERNEL_TIMES
 from ....schemas.ncu import KERNEL_METRICS
 from ..contract import About, Capture, Process, Reading
 from ..delimited import Delimited, as_mask, unreadable_rows
-from ..impossible import possible_launches
+from ..impossible import impossible_times
 from ..launches import distinct_rows, home_devices, launch_facts
 from ..metric_room import MetricRoom
 from ..placement import moment_at
@@ -84,11 +84,13 @@ class Dispatches:
             cure = "`--kernel-trace`, whose file has them" if self._counters.is_by_row else "`--timestamp on`"
             notes.append(f"it has no timestamps, so launches have no times: add {cure}")
             return Reading([Capture(about, tables | _untimed(launches))], problems, notes)
-        launches, impossible = possible_launches(launches)
+        lost = impossible_times(launches)
+        launches = lost.removed_from(launches)
         if not self._counters and len(launches):  # Most versions count from boot, which gives no date.
             about.captured_at = moment_at(pc.min(launches["start_ns"]).as_py())
             about.ended_at = moment_at(pc.max(launches["start_ns"]).as_py())
-        return Reading([Capture(about, tables | launch_facts(launches))], problems + impossible, notes)
+        tables |= launch_facts(launches, has_timeline=lost.leaves_timeline)
+        return Reading([Capture(about, tables)], problems + lost.problems, notes)
 
     def _each_once(self, launches: pa.Table) -> pa.Table:
         """A v3 counter file repeats each dispatch, with its times, for every counter."""

@@ -96,6 +96,14 @@ def test_a_trace_with_no_true_time_is_empty(written):
     assert (outcome.status, "20 kernels with a start or duration of zero" in outcome.message) == ("empty", True)
 
 
+@every_format
+@pytest.mark.parametrize(("lost", "spans"), [([5], 1), (range(12, 20), 1), ([3, 8, 13], 0)])
+def test_many_gaps_leave_totals_and_no_timeline(written, lost, spans):
+    outcome = read(written([(*launch[:3], 0) if n in lost else launch for n, launch in enumerate(steady())]))
+    assert (outcome.status, len(rows(outcome, "timeline_spans"))) == ("partial", spans)
+    assert ("no timeline" in outcome.message) == (not spans)
+
+
 def test_a_collective_keeps_its_details_when_launches_before_it_are_left_out():
     trace = json.loads(kineto([("ncclDevKernel_Generic", *launch[1:]) for launch in steady(4)]))
     for number, event in enumerate(trace["traceEvents"]):
