@@ -61,6 +61,7 @@ RUNS = Table(
         Column("batch_settings", "string", "JSON object of the settings that shape the work, such as batch size."),
         Column("attributes", "string", "JSON object of what else the reports state: versions, hardware, counters."),
         Column("labels", "string", "JSON object of the labels that all of the run's reports share."),
+        Column("scheduler_id", "string", "The scheduler's job id, where the run's path, labels or log state one."),
     ),
 )
 

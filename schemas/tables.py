@@ -6,6 +6,7 @@ from . import (
     graphs,
     history,
     inference,
+    job_evidence,
     kernels,
     models,
     ncu,
@@ -33,6 +34,7 @@ WORKING_FACTS: tuple[Facts, ...] = (
     kernels.PROCESS_KERNEL_TIMES,
     *timeline.STATED,
     *timeline.FACTS,
+    *job_evidence.FACTS,
     *steps.FACTS,
 )
 FACTS = {facts.name: facts for facts in (*PUBLISHED_FACTS, *WORKING_FACTS)}
@@ -51,6 +53,7 @@ _TABLES: tuple[Table, ...] = (
     *graphs.TABLES,
     *models.TABLES,
     *benchmarks.TABLES,
+    *job_evidence.TABLES,
     *history.TABLES,
     *operations.TABLES,
 )

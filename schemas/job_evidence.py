@@ -1,0 +1,93 @@
+"""What a job leaves beside its profiles: where its ranks ran, and which of them hung it."""
+
+from .common import COLLECTIVE, GROUP_NAME, MESSAGE_BYTES, NODE, PCI_BUS_ID, POD, RANK, RUN_ID, Facts
+from .declare import Column, Table
+
+TRANSPORT = Column(
+    "transport",
+    "string",
+    "The network that NCCL connected the rank by, such as `IB` or `Socket`; else `P2P` or `SHM`. Needs NCCL's log.",
+)
+HAS_GPUDIRECT = Column("has_gpudirect", "bool", "All of its network connections use GPUDirect RDMA; null with none.")
+_SEQUENCE_NUMBER = Column("sequence_number", "int64", "The call's number in its group.")
+_OPERATION = Column("operation", "string", "The call's name, as its library spells it.")
+
+RANK_LINKS = Facts(
+    "rank_links",
+    "One row per rank that NCCL's log places.",
+    (TRANSPORT, HAS_GPUDIRECT, Column("host_count", "int64", "Hosts of its widest communicator, where stated.")),
+)
+WATCHDOG_TIMEOUTS = Facts(
+    "watchdog_timeouts",
+    "One row per rank that PyTorch's watchdog gave up on, with its first timeout.",
+    (
+        Column("global_rank", "int64", "Null where the line states only the rank in a group."),
+        _OPERATION,
+        _SEQUENCE_NUMBER,
+        Column("timeout_ns", "int64", "How long the watchdog waited."),
+    ),
+)
+RECORDED_GROUPS = Facts(
+    "recorded_groups",
+    "One row per process group in a rank's flight recorder dump.",
+    (
+        GROUP_NAME,
+        Column("members", "string", "JSON list of the group's global ranks, where the dump states them."),
+    ),
+)
+RECORDED_CALLS = Facts(
+    "recorded_calls",
+    "One row per entry of a rank's flight recorder dump.",
+    (
+        GROUP_NAME,
+        _SEQUENCE_NUMBER,
+        _OPERATION,
+        Column("is_p2p", "bool", "A send or a receive."),
+        Column("is_pending", "bool", "It had not finished when the dump was written."),
+        Column("inputs", "string", "Its inputs' types and element count."),
+        Column("created_ns", "int64", "When the host issued it, since 1970."),
+    ),
+)
+SAMPLED_CALLS = Facts(
+    "sampled_calls",
+    "One row per collective that NCCL Inspector happened to write. The rows do not add up to a total.",
+    (
+        Column("communicator", "string", "The same on all of its ranks."),
+        Column("group_size", "int64", "Ranks in the communicator."),
+        COLLECTIVE,
+        _SEQUENCE_NUMBER.meaning("The call's number among those of its communicator and collective."),
+        MESSAGE_BYTES,
+        Column("duration_ns", "int64", "How long the kernel ran, waiting included."),
+        Column("written_ns", "int64", "When the line was written, since 1970."),
+    ),
+)
+
+RANK_PLACEMENTS = Table(
+    "rank_placements",
+    "One row per run and rank whose host, GPU or transport is known.",
+    (
+        RUN_ID,
+        RANK.meaning("Rank in the run."),
+        NODE.meaning("The rank's machine. For a pod that no map places, the pod's name: it then equals `pod`."),
+        POD,
+        PCI_BUS_ID,
+        TRANSPORT,
+        Column("is_socket_fallback", "bool", "It talks to another host over TCP sockets; null if that is unknown."),
+        HAS_GPUDIRECT,
+    ),
+)
+HANGS = Table(
+    "hangs",
+    "One row per rank of a run that hung.",
+    (
+        RUN_ID,
+        RANK.meaning("Rank in the run; null where a timeout names no global rank."),
+        NODE.meaning("The rank's machine; null when unknown, as for a pod that no map places."),
+        Column("is_culprit", "bool", "The others waited for this rank. Null means that the evidence cannot tell."),
+        Column("evidence", "string", "The reason for the verdict, in a sentence or two."),
+        PCI_BUS_ID,
+    ),
+)
+
+FACTS = (RANK_LINKS, WATCHDOG_TIMEOUTS, RECORDED_GROUPS, RECORDED_CALLS, SAMPLED_CALLS)
+TABLES = (RANK_PLACEMENTS, HANGS)
