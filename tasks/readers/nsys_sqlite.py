@@ -1,11 +1,7 @@
 """Nsight Systems' SQLite export. It holds the job's environment, so only named values are ever selected."""
 
 import re
-import shutil
-import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -15,88 +11,26 @@ import pyarrow.compute as pc
 
 from ..display import counted
 from ..intervals import Integers
-from ..options import MIB
-from ..temporary import temporary_folder
 from .content import BadReport, Content, Head
 from .contract import About, Capture, Process, Reader, Reading
 from .impossible import impossible_times
 from .launches import home_devices, launch_facts
 from .placement import host_name, moment_at, pci_address
+from .sqlite_file import SQLITE_MAGIC, Database, opened
 
-_MAGIC = b"SQLite format 3\0"
 _SIGNATURES = (b"StringIds", b"CUPTI_ACTIVITY_KIND_")  # these tables are declared first, so within the head
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _PID = "({} >> 24) & 0xFFFFFF"  # a global id packs the machine, the process and the thread
 _STEP_RANGE = re.compile(r"(profilerstep|(?:train(?:ing)?[ _]?)?(?:step|iter(?:ation)?|batch))[ _#:=]*\d*")
-_BATCH_ROWS = 20_000
-_LEAST_ROW_BYTES = 8
-_DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError)
 _EXPORT_AGAIN = "export it again with `nsys export --type sqlite`"
 
 
-class _Export:
-    """Tables and columns come and go between versions, so what is absent or unreadable gives no rows."""
-
-    def __init__(self, connection: sqlite3.Connection, size: int) -> None:
-        self._connection = connection
-        self._most_batches = size // (_LEAST_ROW_BYTES * _BATCH_ROWS) + 1
-        # Not views, and not virtual tables: those run the file's own SQL.
-        listed = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
-        self.tables = {name for (name,) in listed}
-        self.is_damaged = False
-
-    def columns(self, table: str) -> set[str]:
-        return {name for (name,) in self.rows(table, f"SELECT name FROM pragma_table_info('{table}')")}
-
-    def batches(self, table: str, query: str) -> Iterator[list[Any]]:
-        if table not in self.tables:
-            return
-        batch: list[Any] = []
-        try:
-            cursor = self._connection.execute(query)
-            for _ in range(self._most_batches):  # damaged pages can lead to the same rows without end
-                batch.extend(row for _, row in zip(range(_BATCH_ROWS), cursor, strict=False))
-                if len(batch) < _BATCH_ROWS:
-                    break
-                yield batch
-                batch = []
-        except _DAMAGE as error:
-            self.is_damaged |= not str(error).startswith("no such")
-        if batch:
-            yield batch
-
-    def rows(self, table: str, query: str) -> list[Any]:
-        return [row for batch in self.batches(table, query) for row in batch]
-
-
 def _recognises(head: Head) -> bool:
-    return head.data.startswith(_MAGIC) and any(signature in head.data for signature in _SIGNATURES)
-
-
-@contextmanager
-def _opened(content: Content) -> Iterator[_Export]:
-    with temporary_folder() as folder:
-        path = folder / "export.sqlite"
-        page_bytes = max(int.from_bytes(content.head.data[16:18]), 1)
-        page_bytes = 65536 if page_bytes == 1 else page_bytes
-        with content.open() as stream, path.open("wb") as copy:
-            shutil.copyfileobj(stream, copy, 4 * MIB)
-            # SQLite would fill half a page up with zeros, and read those as times.
-            size = copy.truncate(copy.tell() // page_bytes * page_bytes)
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)) as connection:
-            connection.text_factory = lambda text: text.decode(errors="replace")
-            try:
-                # A writable schema lets SQLite read a file that is shorter than its header says.
-                connection.executescript("PRAGMA writable_schema = ON; PRAGMA trusted_schema = OFF")
-                export = _Export(connection, size)
-            except _DAMAGE as error:
-                raise BadReport(f"the SQLite file is cut or damaged ({error}): {_EXPORT_AGAIN}") from error
-            export.is_damaged = size < int.from_bytes(content.head.data[28:32]) * page_bytes
-            yield export
+    return head.data.startswith(SQLITE_MAGIC) and any(signature in head.data for signature in _SIGNATURES)
 
 
 def _read(content: Content) -> Reading:
-    with _opened(content) as export:
+    with opened(content, _EXPORT_AGAIN) as export:
         if "StringIds" not in export.tables and not export.is_damaged:
             return Reading([], [f"this database is not an Nsight Systems export; if nvprof wrote it, {_EXPORT_AGAIN}"])
         columns, problems = _kernel_columns(export)
@@ -130,7 +64,7 @@ def _read(content: Content) -> Reading:
     return Reading([Capture(about, tables)], problems + lost.problems, notes)
 
 
-def _kernel_columns(export: _Export) -> tuple[dict[str, Integers], list[str]]:
+def _kernel_columns(export: Database) -> tuple[dict[str, Integers], list[str]]:
     present = export.columns(_KERNELS)
     names = [name for name in ("demangledName", "shortName", "mangledName") if name in present]
     selected = {
@@ -154,14 +88,14 @@ def _kernel_columns(export: _Export) -> tuple[dict[str, Integers], list[str]]:
     return {name: np.concatenate(chunks.pop(name)) for name in list(chunks)}, problems
 
 
-def _kernel_names(export: _Export, string_ids: Integers) -> pa.Array:
+def _kernel_names(export: Database, string_ids: Integers) -> pa.Array:
     used = np.unique(string_ids)
     names = dict(export.rows("StringIds", f"SELECT id, value FROM StringIds WHERE id IN ({','.join(map(str, used))})"))
     encoded = pa.array([_text(names.get(each)) for each in used.tolist()], pa.string()).dictionary_encode()
     return encoded.take(np.searchsorted(used, string_ids))
 
 
-def _about(export: _Export, pids: Integers, devices: Integers) -> tuple[About, np.ndarray]:
+def _about(export: Database, pids: Integers, devices: Integers) -> tuple[About, np.ndarray]:
     """With the process of each launch."""
     keys = (pids.astype(np.int64) << 32) + devices + 1
     used, launch_counts = np.unique(keys, return_counts=True)
@@ -176,7 +110,7 @@ def _about(export: _Export, pids: Integers, devices: Integers) -> tuple[About, n
     return about, np.array([indices[pair] for pair in placed], np.int32)[np.searchsorted(used, keys)]
 
 
-def _processes(export: _Export, pairs: list[tuple[int, int]]) -> list[Process]:
+def _processes(export: Database, pairs: list[tuple[int, int]]) -> list[Process]:
     present = export.columns("TARGET_INFO_GPU")
     wanted = ", ".join(name if name in present else "NULL" for name in ("id", "name", "uuid", "busLocation"))
     gpus = {
@@ -204,24 +138,24 @@ def _processes(export: _Export, pairs: list[tuple[int, int]]) -> list[Process]:
     ]
 
 
-def _mpi_ranks(export: _Export, pids: list[int]) -> dict[int, int]:
+def _mpi_ranks(export: Database, pids: list[int]) -> dict[int, int]:
     """By process id, from `--trace=mpi`. A process that drives several GPUs is several of our ranks, so has none."""
     query = f"SELECT {_PID.format('globalTid')}, rank FROM MPI_RANKS WHERE rank BETWEEN 0 AND 1e9"
     return dict(export.rows("MPI_RANKS", query)) if len(set(pids)) == len(pids) else {}
 
 
-def _node(export: _Export) -> str | None:
+def _node(export: Database) -> str | None:
     query = "SELECT value FROM TARGET_INFO_SYSTEM_ENV WHERE name = 'Hostname'"
     hosts = {host_name(host) for (host,) in export.rows("TARGET_INFO_SYSTEM_ENV", query)} - {None}
     return hosts.pop() if len(hosts) == 1 else None
 
 
-def _start(export: _Export) -> datetime | None:
+def _start(export: Database) -> datetime | None:
     table = "TARGET_INFO_SESSION_START_TIME"
     return next((moment_at(epoch_ns) for (epoch_ns,) in export.rows(table, f"SELECT utcEpochNs FROM {table}")), None)
 
 
-def _steps(export: _Export, processes: list[Process]) -> dict[int, list[int]]:
+def _steps(export: Database, processes: list[Process]) -> dict[int, list[int]]:
     """The time from one step's NVTX range to the next. A range itself may last only as long as its launches take."""
     is_registered = "textId" in export.columns("NVTX_EVENTS")
     name = "coalesce(text, (SELECT value FROM StringIds WHERE id = textId))" if is_registered else "text"
