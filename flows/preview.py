@@ -40,7 +40,7 @@ def preview_lines(request: Request) -> Iterator[str]:
         reads = read_files(found.files, {}, task, settings, workers, request.access.max_connections)
         reports = [placed for _, read in reads for placed in read.reports if placed.report.status != ARCHIVE]
     by_date = [place(own) for own in grouped(_dated(reports), lambda placed: placed.run_date)]
-    runs = [run for own in by_date for run in runs_of(own)]
+    runs = [run for own in by_date for run in runs_of(own) if run.is_of_job]
     for run in runs:
         name_nodes(run, rules.hosts)
     for own in sorted(grouped(runs, lambda run: run.job), key=lambda own: natural(own[0].job)):
@@ -115,6 +115,8 @@ def _closing_lines(reports: Sequence[Placed], runs: Sequence[Run]) -> Iterator[s
     def kind(placed: Placed) -> str:
         if placed.duplicate_of or advice.is_by_product(placed.report):
             return "copies" if placed.duplicate_of else "by-products"
+        if placed.naming and not any(outline.about.is_of_job for outline in placed.report.captures):
+            return "of nodes or the scheduler"
         return "in runs" if placed.naming else placed.report.status
 
     tally = ", ".join(f"{count:,} {name}" for name, count in Counter(map(kind, reports)).most_common())

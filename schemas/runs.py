@@ -34,7 +34,8 @@ REPORTS = Table(
 
 RUNS = Table(
     "runs",
-    "One row per run: one capture of one job on one date.",
+    "One row per run: one capture of one job on one date. A GPU snapshot, a kernel log or a sacct dump has a row too, "
+    "whose `job` is null.",
     (
         RUN_ID.meaning("Identifies the run."),
         Column("run_name", "string", "The `run` label, else the folder and file name that the run's reports share."),

@@ -4,6 +4,7 @@ from . import (
     benchmarks,
     collectives,
     graphs,
+    hardware,
     history,
     inference,
     job_evidence,
@@ -13,6 +14,7 @@ from . import (
     nvtx,
     operations,
     runs,
+    scheduler,
     skew,
     steps,
 )
@@ -27,6 +29,8 @@ PUBLISHED_FACTS: tuple[Facts, ...] = (
     *graphs.FACTS,
     *models.FACTS,
     *benchmarks.FACTS,
+    *hardware.FACTS,
+    *scheduler.FACTS,
 )
 # These are kept under `_meta/` only, as the input of derivations.
 WORKING_FACTS: tuple[Facts, ...] = (
@@ -54,6 +58,8 @@ _TABLES: tuple[Table, ...] = (
     *models.TABLES,
     *benchmarks.TABLES,
     *job_evidence.TABLES,
+    *hardware.TABLES,
+    *scheduler.TABLES,
     *history.TABLES,
     *operations.TABLES,
 )

@@ -72,7 +72,7 @@ def describe_runs(runs: Sequence[Run], captures: Captures) -> Tables:
 
 def _owner(run: Run) -> dict[str, str | None]:
     labels = {key: _sole(own.placed.label(key) for own in run.renderings) for key in ("team", "cluster")}
-    return {"run_id": run.run_id, "job": run.job, **labels}
+    return {"run_id": run.run_id, "job": run.job if run.is_of_job else None, **labels}
 
 
 def _run_reports(runs: Sequence[Run]) -> pa.Table:
@@ -109,7 +109,7 @@ def _run_row(run: Run, captures: Captures) -> dict[str, object]:
     return {
         "run_id": run.run_id,
         "run_name": run.name,
-        "job": run.job,
+        "job": run.job if run.is_of_job else None,
         "format": compared[0].richest.placed.report.format,
         "node": _sole(nodes),
         "model": _sole(capture.model for capture in run.captures),

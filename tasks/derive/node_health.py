@@ -18,7 +18,7 @@ WITH by_host AS (
 ), presence AS (
     SELECT node, count(DISTINCT run_id) AS run_count, sole(gpu_name) AS gpu_name
     FROM (
-        SELECT node, run_id, gpu_name FROM runs
+        SELECT node, run_id, gpu_name FROM runs WHERE job IS NOT NULL
         UNION ALL SELECT node, run_id, gpu_name FROM rank_skew
         UNION ALL SELECT node, run_id, gpu_name FROM benchmarks
     )

@@ -47,6 +47,8 @@ def labels_of(report: Report) -> Labels:
     """What the file's captures agree on completes the labels from outside, and outranks the guesses among them."""
     outside = outside_labels(report.uri, report.given, dict(report.sidecar))
     abouts = [outline.about for outline in report.captures]
+    if abouts and not any(about.is_of_job for about in abouts):  # It joins no run, whatever folder it lies in.
+        outside = {key: label for key, label in outside.items() if key not in ("job", "run", "rank")}
     hosts = {host for about in abouts for host in hosts_of(about)}
     stated = {
         "node": {host for host in hosts if not is_pod(host)},

@@ -37,6 +37,10 @@ class Run:
         return [rendering for capture in self.ranks for rendering in capture.renderings]
 
     @property
+    def is_of_job(self) -> bool:
+        return any(capture.lead.about.is_of_job for capture in self.ranks)
+
+    @property
     def run_date(self) -> str:
         return next(iter(self.ranks)).lead.placed.run_date
 

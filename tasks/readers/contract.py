@@ -52,6 +52,7 @@ class About(msgspec.Struct, omit_defaults=True):
     shard: Shard | None = None
     is_replayed: bool = False  # kernels were serialised and replayed, so they say nothing of skew
     is_whole_job: bool = False  # holds every rank, so no other file joins it unless labelled so
+    is_of_job: bool = True  # false for a node's or the scheduler's record, which may be sound with no rows
 
 
 @dataclass

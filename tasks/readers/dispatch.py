@@ -99,7 +99,7 @@ def _read_with(reader: Reader, content: Content) -> Outcome:
         raise
     except Exception as error:  # A reader's own fault costs this report only.
         return Outcome("failed", reader, [_breakdown(reader, error)])
-    if captures := [capture for capture in captures if capture.tables]:
+    if captures := [capture for capture in captures if capture.tables or not capture.about.is_of_job]:
         return Outcome("ok", reader, reading.problems, reading.notes, captures)
     return Outcome("empty", reader, reading.problems or ["it holds nothing to measure"], reading.notes)
 

@@ -140,7 +140,7 @@ def _graphs(database: Database) -> Iterator[Finding]:
 
 
 def _all_clear(database: Database) -> Iterator[Finding]:
-    query = "SELECT count(*) AS runs, count(straggler_count) AS judged, sum(straggler_count) AS named FROM runs"
+    query = "SELECT count(job) AS runs, count(straggler_count) AS judged, sum(straggler_count) AS named FROM runs"
     (row,) = rows_of(database, query)
     if row["judged"] and not row["named"]:
         yield Finding("note", "ranks", f"No rank held its job back in the {counted(row['judged'], 'judged run')}.")

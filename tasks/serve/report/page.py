@@ -29,7 +29,7 @@ _LISTS = {
 _TOTALS = """
 SELECT count(*) AS reports, min(run_date) AS first_date, max(run_date) AS last_date,
     count(*) FILTER (status IN ('failed', 'partial')) AS damaged_reports,
-    (SELECT count(*) FROM runs) AS runs,
+    (SELECT count(job) FROM runs) AS runs,
     (SELECT count(DISTINCT job) FROM runs) AS jobs,
     (SELECT count(DISTINCT node) FROM node_health) AS nodes,
     (SELECT count(*) FROM worst_nodes WHERE is_current AND is_suspect) AS suspect_nodes,

@@ -1,0 +1,36 @@
+"""Who ran where and for how long, from the scheduler's accounting."""
+
+from .common import REPORT_ID, RUN_ID, Facts
+from .declare import Column, Table
+
+_ALLOCATION = (
+    Column("scheduler_id", "string", "The job's id: `4812345`, or `4812345_7` for an array's task."),
+    Column("raw_id", "string", "Its plain number, which differs for an array's task. Paths may hold either id."),
+    Column("job_name", "string", "The name that it was submitted under."),
+    Column("user_name", "string", "Who submitted it."),
+    Column("account", "string", "The account that it is charged to."),
+    Column("cluster", "string", "The cluster, as the scheduler names it."),
+    Column("partition_name", "string", "The scheduler's partition."),
+    Column("state", "string", "One word, such as `PENDING`, `RUNNING`, `COMPLETED`, `FAILED` or `NODE_FAIL`."),
+    Column("hosts", "string", "Its nodes, comma-separated; null if it was given none."),
+    Column("node_count", "int64", "Nodes that it was given."),
+    Column("gpu_count", "int64", "GPUs that it was given, on all nodes together."),
+    Column("started_at", "timestamp", "Null if it has not started. A time with no zone is taken as UTC."),
+    Column("ended_at", "timestamp", "Null if it has not ended."),
+    Column("elapsed_ns", "int64", "How long it ran, or had run when the record was taken."),
+)
+
+SCHEDULER_RECORDS = Facts(
+    "scheduler_records",
+    "One row per sacct dump and allocation. Later dumps repeat it: count in `scheduler_jobs`.",
+    _ALLOCATION,
+)
+
+SCHEDULER_JOBS = Table(
+    "scheduler_jobs",
+    "One row per allocation, on the date of the dump that knows most of it. A requeued job has one for each start.",
+    (RUN_ID.meaning("The dump, which is no run of the job; joins `runs`."), REPORT_ID, *_ALLOCATION),
+)
+
+FACTS = (SCHEDULER_RECORDS,)
+TABLES = (SCHEDULER_JOBS,)
