@@ -11,6 +11,7 @@ from .derivation import Derivation, Scope, in_order
 _MODULES = (
     "benchmark_variance",
     "collectives",
+    "gpu_faults",
     "graph_skew",
     "kernel_stats",
     "model_bytes",
@@ -18,6 +19,7 @@ _MODULES = (
     "regressions",
     "run_metrics",
     "runs",
+    "scheduler_jobs",
     "steps",
     "stragglers",
 )

@@ -9,13 +9,17 @@ from .contract import Reader
 _MODULES = (
     "gguf",
     "inductor_ledger",
+    "kernel_log",
     "kineto",
     "llm_lab",
     "nccl_tests",
     "ncu",
     "nsys_sqlite",
     "nsys_stats",
+    "nvidia_smi",
+    "rocpd",
     "rocprof",
+    "sacct",
     "safetensors",
     "vllm_layerwise",
 )

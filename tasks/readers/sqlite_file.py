@@ -24,7 +24,7 @@ class Database:
         self._most_batches = size // (_LEAST_ROW_BYTES * _BATCH_ROWS) + 1
         # Not views, and not virtual tables: those run the file's own SQL.
         listed = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
-        self.tables = {name for (name,) in listed}
+        self.tables = {name for (name,) in listed if isinstance(name, str)}
         self.is_damaged = False
 
     def columns(self, table: str) -> set[str]:

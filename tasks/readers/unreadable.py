@@ -14,7 +14,7 @@ _SIGNATURES = {
     b"BZh": "compressed with bzip2: use gzip or zstd",
     b"\xfd7zXZ": "compressed with xz: use gzip or zstd",
     b"\x1f\x8b": "compressed twice: inflate it once",
-    b"SQLite format 3": "a SQLite database, but not an Nsight Systems export",
+    b"SQLite format 3": "a SQLite database, but neither an Nsight Systems export nor rocprofv3's output",
 }
 
 

@@ -15,7 +15,7 @@ from support.reading import read, rows
 from support.shared import FIXTURES
 
 FILES = sorted(file for name in READERS for file in (FIXTURES / name).glob("*"))
-BINARY = (".gguf", ".safetensors", ".sqlite")
+BINARY = (".gguf", ".safetensors", ".sqlite", ".db")
 TEXTS = [file for file in FILES if file.suffix not in BINARY]
 SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),

@@ -1,0 +1,139 @@
+"""Kernel logs and sacct dumps repeat themselves from day to day, and are no jobs."""
+
+from datetime import UTC, date, datetime
+
+import pytest
+
+from fleetprof.tasks.derive import gpu_faults, scheduler_jobs
+from fleetprof.tasks.readers.registry import FACTS
+from support.hardware import SACCT_HEADER, allocation, snapshot, xid_line
+from support.pipeline import all_rows, ingest, select
+from support.reading import read, rows
+from support.reports import put, summary
+
+START = "2026-10-01T01:00:00"
+
+
+def derived(module, files, *columns):
+    """From each file's date, node and text."""
+    (name,) = module.DERIVATION.inputs
+    stated = [
+        {key: value for key, value in row.items() if key != "process"}
+        | {"run_date": date.fromisoformat(day), "node": node, "report_id": str(number)}
+        for number, (day, node, text) in enumerate(files)
+        for row in rows(read(text), name)
+    ]
+    table = FACTS[name].table.dated.from_rows(stated)
+    found = module.DERIVATION.function(table, dates=table["run_date"].unique().to_pylist()).to_pylist()
+    return [(str(row["run_date"]), *(row[column] for column in columns)) for row in found]
+
+
+def faults(*files, columns=("node", "xid")):
+    return derived(gpu_faults, files, *columns)
+
+
+def jobs(*dumps, columns=("scheduler_id", "state")):
+    return derived(scheduler_jobs, [(day, None, SACCT_HEADER + "".join(lines)) for day, *lines in dumps], *columns)
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "later"),
+    [
+        ("[ 500.000001]", "[ 500.000001]", "[ 90000.000001]"),
+        ("[Thu Oct  1 02:00:00 2026]", "[Thu Oct  1 02:00:41 2026]", "[Fri Oct  2 02:00:00 2026]"),
+        ("Oct  1 02:00:00 a kernel:", "2026-10-01T02:00:00+0000 a kernel:", "Oct  2 02:00:00 a kernel:"),
+        ("Oct  1 02:00:00 a kernel: [ 500.000001]", "[ 500.000001]", "[ 90000.000001]"),
+    ],
+)
+def test_a_fault_counts_on_the_first_day_that_shows_it(first, again, later):
+    old, repeat, new = (xid_line(prefix, 48) for prefix in (first, again, later))
+    days = [("2026-10-01", "a", old), ("2026-10-02", "a", repeat), ("2026-10-03", "a", new + repeat + new)]
+    assert faults(*days, ("2026-10-02", "b", repeat)) == [
+        ("2026-10-01", "a", 48),
+        ("2026-10-02", "b", 48),
+        ("2026-10-03", "a", 48),
+    ]
+
+
+def test_a_fault_that_follows_each_restart_counts_each_time():
+    assert len(faults(*((f"2026-10-0{day}", "a", xid_line(f"[ 30.00000{day}]", 119)) for day in (1, 2)))) == 2
+
+
+def test_repeats_hide_each_other_for_longer_than_the_window():
+    assert len(faults(*((f"2026-{month:02}-01", "a", xid_line("[ 5.000000]", 48)) for month in range(1, 7)))) == 1
+
+
+def test_syslog_takes_its_year_from_the_files_date():
+    text = xid_line("Dec 30 23:00:00 a kernel:", 48) + xid_line("Jan  2 01:00:00 a kernel:", 48)
+    found = faults(("2026-01-01", "a", text), columns=["occurred_at"])
+    assert [moment for _, moment in found] == [
+        datetime(2025, 12, 30, 23, tzinfo=UTC),
+        datetime(2026, 1, 2, 1, tzinfo=UTC),
+    ]
+
+
+def test_whose_fault_a_code_is():
+    lines = [(31, "x"), (79, "x"), (149, "EVT Nonfatal"), (149, "EVT Fatal"), (154, "x"), (999, "x")]
+    text = "".join(xid_line(f"[ {second}.000000]", xid, text=rest) for second, (xid, rest) in enumerate(lines))
+    assert [row[1:] for row in faults(("2026-10-01", "a", text), columns=("is_hardware", "meaning"))] == [
+        (False, "application used a bad address"),
+        (True, "GPU fell off the bus"),
+        (False, "NVLink event that is not fatal"),
+        (True, "fatal NVLink error"),
+        (False, "driver advises a recovery action"),
+        (None, "unknown error"),
+    ]
+
+
+def test_a_job_is_replaced_until_it_ends():
+    ended = allocation(7, "COMPLETED", START, "2026-10-02T09:00:00", 115_200)
+    assert jobs(
+        ("2026-09-30", allocation(7, "PENDING", "Unknown", nodes="None assigned", gpus=0)),
+        ("2026-10-01", allocation(7, "RUNNING", START, elapsed=3600)),
+        ("2026-10-02", allocation(7, "RUNNING", START, elapsed=90_000)),
+        ("2026-10-03", ended, ended),
+        ("2026-10-04", ended),
+    ) == [("2026-10-03", "7", "COMPLETED")]
+
+
+def test_restarts_clusters_and_an_arrays_tasks_stay_apart():
+    assert jobs(
+        ("2026-09-30", allocation("8_[0-1]", "PENDING", "Unknown", raw=8)),
+        (
+            "2026-10-01",
+            allocation(7, "REQUEUED", START),
+            allocation(7, "FAILED", START).replace("simulated", "other"),
+            allocation(7, "RUNNING", "2026-10-01T02:00:00"),
+            allocation("8_0", "RUNNING", "2026-10-01T03:00:00", raw=9),
+            allocation("8_1", "RUNNING", "2026-10-01T03:00:00", raw=8),
+        ),
+        columns=["scheduler_id"],
+    ) == [("2026-10-01", own) for own in ("7", "7", "7", "8_0", "8_1")]
+
+
+def test_any_order_gives_the_same_rows_and_no_job(tmp_path):
+    records = [
+        allocation(7, "RUNNING", START, nodes="a.example"),
+        allocation(7, "FAILED", START, "2026-10-02T00:00:00"),
+    ]
+    days = [tmp_path / f"in/2026-10-0{day}" for day in (1, 2)]
+    for day, record in zip(days, records, strict=True):
+        put(day / "sacct.txt", SACCT_HEADER + record)
+        put(day / "node=c/dmesg.txt", "[ 1.000000] NVRM: loading a simulated driver\n")
+        put(day / "run=train/node=a/dmesg.txt", xid_line("[ 5.000000]", 79))
+        for hour in (1, 2):
+            put(day / f"run=train/node=a/gpus{hour}.csv", snapshot(datetime(2026, 10, 1, hour, tzinfo=UTC)))
+        for rank, node in enumerate("ab"):
+            put(day / f"run=train/node={node}/rank{rank}.csv", summary(1000 + rank))
+    ingest(days[1], out := tmp_path / "backwards")
+    ingest(days[0], out)
+    for day in days:
+        ingest(day, tmp_path / "forwards")
+    assert all_rows(out) == all_rows(tmp_path / "forwards")
+
+    assert select(out, "SELECT day(run_date), state FROM scheduler_jobs") == [(2, "FAILED")]
+    assert select(out, "SELECT hosts FROM scheduler_records WHERE state = 'RUNNING'") == [("a",)]
+    assert select(out, "SELECT day(run_date), node, job FROM gpu_faults") == [(1, "a", None)]
+    assert select(out, "SELECT job, report_count FROM runs WHERE job IS NOT NULL") == [("train", 2)] * 2
+    assert select(out, "SELECT DISTINCT node, run_count FROM node_health ORDER BY 1") == [("a", 1), ("b", 1)]
+    assert select(out, "SELECT DISTINCT status FROM reports") == [("ok",)]
