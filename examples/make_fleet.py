@@ -9,7 +9,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "tests"))  # the simulator, and the printers of each format
+sys.path[:0] = [str(HERE), str(HERE.parent / "tests")]  # the simulator, and the printers of each format
+
+from fleet_hardware import hardware  # noqa: E402
 
 from support import nsys_tables, vllm_profiles  # noqa: E402
 from support.simulator import Job, simulate  # noqa: E402
@@ -125,7 +127,7 @@ def write_fleet(folder, nights=12, degrades_from=6, regresses_on=9):
         decay = (number - degrades_from) / (nights - degrades_from - 1)
         slowdown = 1.2 + 0.25 * decay if decay >= 0 else 1
         night = Night(FIRST_NIGHT + timedelta(number), slowdown, number >= regresses_on, random.Random(number))
-        for job in (pretrain, finetune, ranker, serving, health_checks):
+        for job in (pretrain, finetune, ranker, serving, health_checks, hardware):
             for name, content in job(night):
                 path = folder / night.day.isoformat() / name
                 path.parent.mkdir(parents=True, exist_ok=True)
