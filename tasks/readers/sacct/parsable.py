@@ -61,14 +61,18 @@ class Header:
         )
 
     def goes_on(self, record: str, line: str) -> bool:
-        """A field may hold a line end: a short line belongs to the record above, if that is none without it."""
+        """A field may hold a line end, so a short line may belong to the record above."""
         if line.count(self.delimiter) >= len(self.names) - 1 or record.count("\n") >= _MOST_LINES:
             return False
+        takes_anything = self.names[-1] in (*_FREE_TEXT, "")
+        return not self._is_whole(record) or (not takes_anything and self._is_whole(f"{record}\n{line}"))
+
+    def _is_whole(self, record: str) -> bool:
         try:
             self.row(self.cells(record))
         except ValueError:
-            return True
-        return False
+            return False
+        return True
 
 
 def has_header(opening: str) -> bool:
