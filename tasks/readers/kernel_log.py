@@ -110,7 +110,8 @@ class _Host:
 
 
 def _recognises(head: Head) -> bool:
-    if head.opening.startswith("{") or "\0" in head.opening:
+    # A crash leaves zeros in a log, so only those at the very start mark a binary file.
+    if head.opening.startswith("{") or "\0" in head.opening.lstrip("\0")[:16]:
         return False
     return "NVRM: " in head.text or "SXid (PCI:" in head.text or bool(_KERNEL_LINE.search(head.opening))
 
@@ -156,7 +157,7 @@ def _lines(content: Content) -> Iterator[tuple[int, str, str]]:
 
 
 def _tidy(text: str) -> str:
-    return " ".join(re.sub(r"\x1b\[[0-9;]*m", "", text[:_LONGEST_LINE]).split())
+    return " ".join(re.sub(r"\x1b\[[0-9;]*m", "", text.replace("\0", "")[:_LONGEST_LINE]).split())
 
 
 def _moment(prefix: str) -> datetime | None:

@@ -20,7 +20,7 @@ LOST_PROBLEM = "nvidia-smi could not reach a GPU: the node's kernel log may say 
 _GPU_LINE = re.compile(r"GPU\s+([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])")
 _SNAPSHOT_FIELDS = ("sampled_at", "driver_version")
 _DEEPEST = 4  # no figure lies deeper
-_LARGEST_DOCUMENT = 16 * MIB
+_LARGEST_DOCUMENT, _MOST_GPUS = 16 * MIB, 1000
 _MALFORMED = "the XML is cut or malformed, and only the GPUs before that were read"
 
 
@@ -64,6 +64,8 @@ def from_xml(content: Content, problems: list[str]) -> Iterator[Stated]:
         if end - start > _LARGEST_DOCUMENT:
             raise BadReport(f"one snapshot's XML is over the limit of {_LARGEST_DOCUMENT:,} characters")
         document, closing, _ = text[start:end].partition("</nvidia_smi_log>")
+        if len(re.findall(r"[<:]gpu[\s/>]", document)) > _MOST_GPUS:
+            raise BadReport(f"one snapshot's XML lists over {_MOST_GPUS:,} GPUs, as no node has")
         snapshot: list[tuple[str, str]] = []
         for element in _elements(document + closing, problems):
             if (tag := _tag(element)) == "gpu":

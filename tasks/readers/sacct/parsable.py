@@ -95,7 +95,7 @@ def _records(content: Content) -> Iterator[tuple[int, Header, str]]:
     header, record, first = None, "", 0
     lines = (line for block in content.blocks() for line in block.removesuffix("\n").split("\n"))
     for number, line in enumerate(lines, 1):
-        if not line.strip(' ,;\t|"'):
+        if not line.strip(' ,;\t|"`'):
             continue
         new_header = Header.of(line) if "jobid" in line.lower() else None
         if header and record:

@@ -47,7 +47,7 @@ def moment(text: str) -> datetime | None:
         return None
     if text.isdigit():
         return moment_at(int(text) * 10**9)
-    stated = datetime.fromisoformat(text)
+    stated = datetime.fromisoformat(text.replace("/", "-"))
     if len(text) < len("2026-10-01T02:00") or not 2000 <= stated.year < 2100:
         raise ValueError("not a time")
     return stated.astimezone(UTC) if stated.tzinfo else stated.replace(tzinfo=UTC)

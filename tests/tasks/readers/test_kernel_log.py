@@ -38,6 +38,7 @@ def test_lines_make_bursts_by_host_gpu_and_code():
         ("", None, None, None),
         ("[   12.000345]", None, None, 12_000_345_000),
         ("\x1b[32m[   12.000345] \x1b[0m", None, None, 12_000_345_000),
+        ("[    1.000000] cut\n" + "\0" * 2000 + "[   12.000345]", None, None, 12_000_345_000),
         ("4,901,12000345,-;", None, None, 12_000_345_000),
         ("[Thu Oct  1 02:03:04 2026]", None, MOMENT, None),
         ("kern  :warn  : 2026-10-01T04:03:04,000000+02:00", None, MOMENT, None),
@@ -49,6 +50,7 @@ def test_lines_make_bursts_by_host_gpu_and_code():
         ("<4>1 2026-10-01T02:03:04Z gpu-01 kernel - - -", "gpu-01", MOMENT, None),
         (f"{MOMENT.timestamp():.6f} gpu-01 kernel:", "gpu-01", MOMENT, None),
     ],
+    ids=lambda value: ascii(value)[:30],
 )
 def test_each_prefix_gives_what_it_states(prefix, node, moment, uptime_ns):
     assert errors(xid_line(prefix, 79), "node", "occurred_at", "uptime_ns") == [(node, moment, uptime_ns)]

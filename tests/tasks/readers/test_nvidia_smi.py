@@ -86,6 +86,10 @@ def test_no_entity_is_resolved(tmp_path):
         assert "malformed" in outcome.message
 
 
+def test_endless_gpus_are_refused():
+    assert "over 1,000 GPUs" in read("<nvidia_smi_log>" + "<gpu>" * 2000).message
+
+
 def test_a_lost_gpu_is_reported():
     lost = "Unable to determine the device handle for GPU0000:0B:00.0: Unknown Error\n"
     assert [read(text).status for text in (lost, TEXT + lost)] == ["empty", "partial"]

@@ -80,6 +80,15 @@ def test_ranks_files_under_their_default_names_show_the_straggler(tmp_path):
     assert select(tmp_path / "out", verdicts) == [(2, "mi-01", "0000:20:00.0", 3)]
 
 
+def test_it_counts_once_with_its_csv(tmp_path):
+    lines = [f'"KERNEL_DISPATCH",2,1,"{kernel}",{start},{end}\n' for kernel, _, start, end in launches()]
+    header = '"Kind","Agent_Id","Queue_Id","Kernel_Name","Start_Timestamp","End_Timestamp"\n'
+    put(tmp_path / "in/mi-01/700_kernel_trace.csv", header + "".join(lines))
+    put(tmp_path / "in/mi-01/700_results.db", rocpd(rocpd_process(launches())))
+    ingest(tmp_path / "in", tmp_path / "out")
+    assert select(tmp_path / "out", "SELECT report_count, launches FROM runs") == [(2, 3)]
+
+
 def test_damage_gives_rows_or_a_refusal():
     found = [row for outcome in fuzzed(FIXTURE, 100) for row in rows(outcome, "kernel_times")]
     assert len(found) > 50

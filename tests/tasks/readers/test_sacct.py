@@ -56,7 +56,7 @@ def test_a_field_may_hold_the_delimiter_or_a_line_end():
     header = "JobID|JobName|State|SubmitLine|AllocTRES|Start\n"
     lines = f"1|a|b c|FAILED|sbatch|gres/gpu=1|{START}\n2|d|FAILED|x || \n\n hunter2|gres/gpu=2|{START}\n"
     assert read(header + lines).status == "ok"
-    assert records(header + lines, "job_name", "gpu_count") == [(None, 1), ("d", 2)]
+    assert records(header + lines, "job_name", "gpu_count") == [(None, 1), (None, 2)]  # either may hold a `|`
     assert records(SACCT_HEADER + allocation(1, "FAILED", START, name="a|b"), "job_name") == [("a|b",)]
 
 
