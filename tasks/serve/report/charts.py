@@ -50,7 +50,8 @@ ORDER BY place, named DESC, judged = 0, regexp_replace(node, '\\d+', '', 'g'), l
 # The worst recent run of each job, so that one sick job does not fill every card.
 _WORST_RUNS = f"""
 WITH scored AS (
-    SELECT run_id, run_date, job, bool_or(is_straggler) AS has_straggler, max(late_share) AS late_share,
+    SELECT run_id, run_date, job, max(late_share) AS late_share,
+        bool_or(is_straggler) OR if(count(is_straggler) < count(*), NULL, false) AS has_straggler,
         count(*) AS rank_count, max(method) AS method,
         first(struct_pack(rank, rank_skew.node, evidence) ORDER BY is_straggler DESC, late_share DESC, rank) AS latest
     FROM rank_skew JOIN runs USING (run_id, run_date) WHERE compute_ns IS NOT NULL AND peer_count > 0

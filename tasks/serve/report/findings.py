@@ -20,7 +20,7 @@ _SEVERITIES: tuple[Severity, ...] = ("act", "watch", "note")
 _OF_A_KIND = 3
 _NOISY_CV = 0.5
 _REUSED = ("runs", "model_bytes", "stragglers", "worst_nodes", "latest_regressions", "noisiest_allreduces")
-NEEDED = (*_REUSED, "layer_bytes", "graph_skew")
+NEEDED = (*_REUSED, "layer_bytes", "graph_skew", "rank_skew")
 _CAUSES = {"slow_kernels": ": its kernels run slowly", "late_host": ": its host launches work late"}
 
 
@@ -140,11 +140,27 @@ def _graphs(database: Database) -> Iterator[Finding]:
 
 
 def _all_clear(database: Database) -> Iterator[Finding]:
-    query = "SELECT count(job) AS runs, count(straggler_count) AS judged, sum(straggler_count) AS named FROM runs"
+    """A run is clear only if all of its ranks are: the one that could not be judged may be the late one."""
+    query = """
+    WITH doubts AS (
+        SELECT run_id, run_date, count(*) - count(is_straggler) AS ranks, max(late_share) AS late_share,
+            first(evidence ORDER BY is_straggler IS NOT NULL, late_share DESC, rank) AS evidence
+        FROM rank_skew WHERE compute_ns IS NOT NULL GROUP BY run_id, run_date
+        HAVING count(*) > 1 AND ranks > 0 AND bool_or(is_straggler) IS NOT TRUE)
+    SELECT count(job) AS runs, sum(straggler_count) AS named,
+        count(straggler_count) FILTER (ranks IS NULL) AS clear,
+        count(ranks) AS doubted, sum(ranks) AS ranks,
+        first(evidence ORDER BY ranks IS NULL, run_date DESC, doubts.late_share DESC, run_id) AS evidence
+    FROM runs LEFT JOIN doubts USING (run_id, run_date)
+    """
     (row,) = rows_of(database, query)
-    if row["judged"] and not row["named"]:
-        yield Finding("note", "ranks", f"No rank held its job back in the {counted(row['judged'], 'judged run')}.")
-    elif row["runs"] and not row["judged"]:
+    if row["doubted"]:
+        runs, ranks = counted(row["doubted"], "run"), counted(row["ranks"], "rank")
+        yield Finding("note", "ranks", f"Cannot tell whether {ranks} in {runs} held a job back.", row["evidence"] or "")
+    if row["clear"] and not row["named"]:
+        runs = counted(row["clear"], "other judged run" if row["doubted"] else "judged run")
+        yield Finding("note", "ranks", f"No rank held its job back in the {runs}.")
+    elif row["runs"] and not row["clear"] and not row["doubted"]:
         yield Finding(
             "note", "ranks", "No run could be judged for stragglers: that takes times from two or more ranks."
         )

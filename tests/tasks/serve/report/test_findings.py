@@ -28,6 +28,20 @@ def test_nobody_differs_from_cannot_tell(tmp_path, count, sentence):
     assert finding.startswith(sentence)
 
 
+def test_a_run_with_an_unjudged_rank_is_not_clear(tmp_path):
+    verdicts = {"doubted": (False, None), "clear": (False, False)}
+    ranks = [
+        DAY | {"run_id": run_id, "rank": rank, "is_straggler": verdict, "compute_ns": 1}
+        for run_id, own in verdicts.items()
+        for rank, verdict in enumerate(own)
+    ]
+    runs = [DAY | {"run_id": run_id, "straggler_count": 0} for run_id in verdicts]
+    doubt = "Cannot tell whether 1 rank in 1 run held a job back."
+    assert top_findings(dataset_of(tmp_path / "one", runs=runs[:1], rank_skew=ranks[:2]), None) == [doubt]
+    both = top_findings(dataset_of(tmp_path / "both", runs=runs, rank_skew=ranks), None)
+    assert both == [doubt, "No rank held its job back in the 1 other judged run."]
+
+
 def test_late_ranks_on_unnamed_nodes_are_named_or_counted(tmp_path):
     ranks = [DAY | {"run_id": "r", "rank": n, "is_straggler": True, "late_share": n / 10} for n in range(1, 6)]
     runs = [DAY | {"run_id": "r", "job": "a\x1b[2Jb", "straggler_count": 5}]
