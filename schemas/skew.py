@@ -17,7 +17,7 @@ from .common import (
 )
 from .declare import Column, Table
 
-PEER_GROUP = Column("peer_group", "int64", "The lowest of the ranks that run the same kernels as this one.")
+PEER_GROUP = Column("peer_group", "int64", "The lowest of the ranks that run the same kernels and stage as this one.")
 
 RANK_SKEW = Table(
     "rank_skew",
@@ -38,13 +38,13 @@ RANK_SKEW = Table(
         Column("method", "string", "`timeline`, `summary` or `structure`; null where the rank has no kernels."),
         Column("late_share", "double", "The median peer's wait minus the rank's own, over the peers' captured time."),
         Column("compute_ratio", "double", "Kernel time outside collectives over the median peer's, for equal work."),
-        Column("cost_ns", "int64", "For a straggler: the GPU time that its peers lost to it, summed over them."),
+        Column("cost_ns", "int64", "For a straggler: the GPU time that the job's other ranks lost to it, summed."),
         PEER_GROUP,
         Column("peer_count", "int64", "Other ranks that it was compared with."),
         Column("compute_ns", "int64", "Kernel time outside collectives."),
         Column("comm_ns", "int64", "Kernel time in collectives, waiting included."),
         Column("wait_ns", "int64", "The part of `comm_ns` spent waiting for other ranks, broadcasts aside."),
-        Column("exposed_wait_ns", "int64", "Wait that no compute overlapped: lost GPU time. Timelines only."),
+        Column("exposed_wait_ns", "int64", "Wait that no compute overlapped, a late profiler aside. Timelines only."),
         Column("overlap_ns", "int64", "Time with both compute and communication running. Timelines only."),
         Column("idle_ns", "int64", "The part of `span_ns` with no kernel running. Timelines only."),
         Column("span_ns", "int64", "From the first kernel's start to the last one's end. Timelines only."),

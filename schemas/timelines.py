@@ -48,7 +48,7 @@ TIMELINE_CALLS = Facts(
 )
 TIMELINE_UNKNOWNS = Facts(
     "timeline_unknowns",
-    "One row per launch of a kernel that no rule knows. Other ranks' launches may show it to be a collective.",
+    "One row per launch of a kernel that no rule knows, which may prove to be a collective. Here it is not compute.",
     (Column("kernel", "name", "Kernel name, as the report prints it."), *_TIMING),
 )
 TIMELINE_SPANS = Facts(

@@ -106,7 +106,7 @@ _RULES = tuple(
 _WRAPPER = re.compile(r"_(device_|kernel_)?(kernel|kentry)_?\d*_(cutlass_\w*)?")
 _LIBRARY_ALGORITHM = re.compile(r"_(cub|thrust|rocprim)_")
 _KNOWN_TO_COMPUTE = re.compile(
-    r"at::native|2at6native|cub::|thrust::|rocprim::|cudnn|cublas|[mM][iI][oO]pen|^triton_|^__amd_roc|[sS]oft_?[mM]ax"
+    r"at::(native|cuda)|2at(6native|4cuda)|cub::|thrust::|rocprim::|cudnn|cublas|[mM][iI][oO]pen|^triton_|^__amd_roc|[sS]oft_?[mM]ax"
 )
 
 

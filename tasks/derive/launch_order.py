@@ -8,6 +8,7 @@ from ..intervals import Integers
 
 _SLICE = 1 << 20  # launches looked at together, so that the largest traces need little more memory
 _TRIED_KERNELS = 64
+_FEW = 16
 
 
 def early_starts(
@@ -34,8 +35,14 @@ def early_starts(
 def cycle_count(kernel: np.ndarray, start: Integers, span_ns: int) -> int:
     """The launches of the rarest kernel that recurs all through the capture, as the optimiser's does; else 1."""
     counted = sorted((each["counts"], each["values"]) for each in pc.value_counts(pa.array(kernel)).to_pylist())
+    counts = {index: count for count, index in counted}
     for count, index in [each for each in counted if each[0] > 1][:_TRIED_KERNELS]:
-        gaps = np.diff(np.sort(start[kernel == index]))
-        if 0.6 * span_ns <= count * np.median(gaps) <= 1.4 * span_ns:
-            return int(count)
+        cycles = span_ns / max(np.median(np.diff(np.sort(start[kernel == index]))), 1)
+        if not 0.6 * cycles <= count <= 1.4 * cycles:
+            continue
+        # If the last kernel ran only once, a few repeats may be one step's micro-batches, and the finest its layers.
+        if counts[kernel[start.argmax()]] == 1 and (count <= _FEW or 3 * count > counted[-1][0]):
+            return 1
+        # What runs between steps runs once less.
+        return int(count + (cycles > count + 0.5 and count + 1 in counts.values()))
     return 1

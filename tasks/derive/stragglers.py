@@ -8,7 +8,7 @@ from ...schemas.skew import KERNEL_SKEW, RANK_SKEW
 from ..options import Thresholds
 from .collectives import allreduce_variance
 from .derivation import Derivation, Tables
-from .skew import skew_tables, with_call_variance
+from .skew import VERSION, skew_tables, with_call_variance
 
 _TIMELINES = [facts.name for facts in timelines.FACTS]
 
@@ -27,5 +27,6 @@ DERIVATION = Derivation(
     ("ranks", "process_kernel_times", "graph_skew", "collective_stats", *_TIMELINES),
     (RANK_SKEW, KERNEL_SKEW, timelines.COLLECTIVE_CALLS, ALLREDUCE_VARIANCE),
     _compare_ranks,
+    version=VERSION,
     settings=("late_share", "compute_ratio"),
 )

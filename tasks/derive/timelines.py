@@ -160,13 +160,10 @@ def _timeline(
         "idle_ns": last - first - compute.total - communication.total + overlap_ns,
     }
     around_calls, unknown_start = _around(compute, call_start, call_end), start[is_unknown]
-    before_unknowns = compute.until(unknown_start)
     if is_unknown.any():  # They must not overlap themselves.
         del compute
         compute = Busy(start, start + duration, where=~(is_call | is_unknown))
-    around_unknowns = _around(compute, unknown_start, unknown_start + duration[is_unknown])
-    around_unknowns[0] = before_unknowns
-    return span, around_calls, around_unknowns
+    return span, around_calls, _around(compute, unknown_start, unknown_start + duration[is_unknown])
 
 
 def _around(compute: Busy, start: Integers, end: Integers) -> Integers:

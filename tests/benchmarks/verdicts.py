@@ -1,20 +1,23 @@
-"""How often the verdicts are right, over seeded simulated jobs; and how their time grows with the rank count.
+"""How often the verdicts are right, on real and on seeded simulated jobs; and how their time grows with the ranks.
 
-usage: python tests/benchmarks/verdicts.py [--jobs 1200] [--first-seed 0] [--scaling]
+usage: python tests/benchmarks/verdicts.py [--jobs 1000] [--first-seed 0] [--real] [--scaling]
 """
 
 import argparse
+import math
 import random
 import sys
 import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from support.simulator import Job, job_us
-from support.simulator_verdicts import gathered, named, rolled_up, traces_of
+from support import real_jobs
+from support.simulator import Job, job_us, noise_share
+from support.simulator_verdicts import gathered, judge, named, rolled_up, traces_of
 
 LAYOUTS = {
     "two ranks": (Job(tp=2), Job(dp=2), Job(dp=2, style="fsdp")),
@@ -25,20 +28,30 @@ LAYOUTS = {
     "tensor × data": (Job(tp=2, dp=2, layers=10), Job(tp=2, dp=4, style="fsdp"), Job(tp=4, dp=4, style="blocking")),
     "pipeline": (Job(pp=2, dp=2, layers=2), Job(pp=4, dp=2, layers=2), Job(pp=2, tp=2, dp=2, layers=2)),
     "expert": (Job(dp=4, style="moe"), Job(dp=8, style="moe"), Job(tp=2, dp=4, style="moe")),
+    "independent replicas": (Job(tp=2, dp=8, is_one_job=False), Job(tp=4, dp=4, is_one_job=False)),
 }
-BANDS = (("under 5%", 0), ("5–15%", 0.05), ("15–30%", 0.15), ("30% or more", 0.30))
+CLEAR = 5  # standard deviations of a healthy rank's step, by which a fault stands clear of the noise
+_JOBS_AT_ONCE = 25
 
 
 class Trial(NamedTuple):
     layout: str
     job: Job
     slowdown: float  # of the whole job, against the same job without its faults
-    named: dict
-    named_from_summaries: dict
+    rows: list  # of `rank_skew`
+    summary_rows: list
+
+    @property
+    def named(self):
+        return {row["rank"]: row["cause"] for row in self.rows if row["is_straggler"]}
 
     @property
     def is_found(self):
         return self.job.stragglers <= self.named.keys()
+
+    @property
+    def is_cleared(self):
+        return any(row["is_straggler"] is False for row in self.rows if row["rank"] in self.job.stragglers)
 
     @property
     def accuses_innocent(self):
@@ -48,6 +61,15 @@ class Trial(NamedTuple):
     def has_right_cause(self):
         return all((cause == "slow_kernels") == (rank in self.job.slow_kernels) for rank, cause in self.named.items())
 
+    @property
+    def is_clear(self):
+        """The fault slows the job by 15%, stands clear of its noise, and two whole steps of it were captured."""
+        job = self.job
+        needs_every_peer = job.world_size // job.pp == 2 or not job.is_one_job
+        lost = [*job.late_starts.values(), *(job.early_ends.values() if needs_every_peer else ())]
+        steps = job.steps - sum(math.ceil(share * job.steps) for share in lost)
+        return self.slowdown >= 0.15 and steps >= 2 and self.slowdown >= CLEAR * noise_share(job)
+
 
 def drawn_job(seed):
     """A layout, with noise, a flawed capture and, three times in four, a fault."""
@@ -56,13 +78,20 @@ def drawn_job(seed):
     job = replace(
         draw.choice(LAYOUTS[layout]),
         seed=seed,
-        steps=draw.randint(3, 8),
+        steps=draw.choice((1, 2, 2, 3, 3, 4, 5, 6, 7, 8)),
         jitter=draw.uniform(0.01, 0.10),
-        step_jitter=draw.uniform(0, 0.04),
+        step_jitter=draw.choice((0.15, draw.uniform(0.04, 0.15))) if draw.random() < 0.2 else draw.uniform(0, 0.04),
+        batch_jitter=draw.uniform(0.05, 0.2) if draw.random() < 0.15 else 0,
         speed_spread=draw.uniform(0, 0.01),
         transfer_jitter=draw.uniform(0, 0.3),
         metadata=draw.choice(("none", "groups", "sequence")),
+        records_sends=draw.random() < 0.5,
+        names=draw.choice(("nccl", "nccl", "nccl", "generic", "unknown")),
+        starts_early=draw.random() < 0.2,
+        marks_steps=draw.random() < 0.8,
     )
+    if job.pp > 1 and draw.random() < 0.5:
+        job = replace(job, stage_work={draw.randrange(job.pp): draw.uniform(1.1, 1.6)})
     step_us = job_us(job) / job.steps
     if draw.random() < 0.75:
         job = _with_fault(job, draw, step_us)
@@ -72,10 +101,10 @@ def drawn_job(seed):
 def _with_fault(job, draw, step_us):
     ranks = [draw.randrange(job.world_size)]
     peers = job.world_size // job.pp
-    if peers >= 16 and draw.random() < 0.4:  # a whole node
+    if job.is_one_job and peers >= 16 and draw.random() < 0.4:  # a whole node
         first = ranks[0] - ranks[0] % job.gpus_per_node
         ranks = range(first, first + job.gpus_per_node)
-    elif peers >= 8 and draw.random() < 0.3:
+    elif job.is_one_job and peers >= 8 and draw.random() < 0.3:
         ranks = draw.sample(range(job.world_size), 2)
     severity = draw.choice((0.04, 0.12, 0.2, 0.3, 0.5, 1)) * draw.uniform(0.8, 1.3)
     # A late root delays the others only in its broadcast, which by rule blames nobody.
@@ -96,43 +125,78 @@ def _with_flaws(job, draw, step_us):
     if draw.random() < 0.3:  # a cut file, which may be very short where other peers remain
         most = 0.9 if job.world_size // job.pp > 2 else 0.2
         flaws["early_ends"] = {draw.choice(innocent): draw.uniform(0, most)}
-    if draw.random() < 0.25 and job.world_size // job.pp >= 4 and len(job.stragglers) <= 2:
+    if draw.random() < 0.25 and job.world_size // job.pp >= 4 and len(job.stragglers) <= 2 and job.is_one_job:
         flaws["missing"] = frozenset({draw.choice(innocent)})
     if draw.random() < 0.2:
         flaws["pauses"] = {(draw.choice(everyone), draw.randrange(job.steps)): draw.uniform(0.1, 1) * step_us}
+    elif draw.random() < 0.15:
+        share, steps = draw.uniform(0.05, 0.2), [(rank, step) for rank in everyone for step in range(job.steps)]
+        flaws["pauses"] = {each: draw.uniform(0.1, 1) * step_us for each in steps if draw.random() < share}
     if draw.random() < 0.1:
         flaws["slow_links"] = {draw.choice(everyone): draw.uniform(1.2, 2)}
     return replace(job, **flaws)
 
 
 def trials(seeds):
-    for seed in seeds:
-        layout, job = drawn_job(seed)
-        slowdown = job_us(job) / job_us(job.healthy()) - 1 if job.stragglers else 0
-        facts = gathered({"run": traces_of(job)})
-        yield Trial(layout, job, slowdown, named(rolled_up(*facts)), named(rolled_up(*facts, from_summaries=True)))
+    for first in range(0, len(seeds), _JOBS_AT_ONCE):
+        drawn = {str(seed): drawn_job(seed) for seed in seeds[first : first + _JOBS_AT_ONCE]}
+        facts = gathered({run_id: traces_of(job) for run_id, (_, job) in drawn.items()})
+        verdicts = [rolled_up(*facts, from_summaries)["rank_skew"].to_pylist() for from_summaries in (False, True)]
+        for run_id, (layout, job) in drawn.items():
+            slowdown = job_us(job) / job_us(job.healthy()) - 1 if job.stragglers else 0
+            yield Trial(layout, job, slowdown, *([row for row in rows if row["run_id"] == run_id] for rows in verdicts))
+
+
+def tally(some, outcome):
+    return f"{sum(getattr(trial, outcome) for trial in some)} of {len(some)}"
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |")
 
 
 def print_table(done):
-    def tally(some, outcome):
-        return f"{sum(getattr(trial, outcome) for trial in some)} of {len(some)}"
-
-    print(f"| Layout | {' | '.join(f'Named, {band}' for band, _ in BANDS)} | Jobs with an innocent named |")
-    print("|---" * (len(BANDS) + 2) + "|")
+    print_row("Layout", "Clear faults named", "All faults of 15% named", "Of those, cleared", "Innocent named")
+    print("|---" * 5 + "|")
     for layout in (*LAYOUTS, "all"):
         own = [trial for trial in done if layout in (trial.layout, "all")]
-        bands = {band: [] for band, _ in BANDS}
-        for trial in own:
-            if trial.job.stragglers:
-                bands[next(band for band, least in reversed(BANDS) if max(trial.slowdown, 0) >= least)].append(trial)
-        cells = [tally(some, "is_found") for some in bands.values()]
-        print(f"| {layout} | {' | '.join(cells)} | {tally(own, 'accuses_innocent')} |")
-    print(f"\nHealthy jobs with a rank named: {tally([t for t in done if not t.job.stragglers], 'accuses_innocent')}")
-    print(f"Right cause: {tally([t for t in done if t.named and not t.accuses_innocent], 'has_right_cause')}")
-    summaries = [trial._replace(named=trial.named_from_summaries) for trial in done]
-    found = tally([trial for trial in summaries if trial.slowdown >= 0.15], "is_found")
-    accused = tally(summaries, "accuses_innocent")
-    print(f"From kernel totals alone: named at 15% or more, {found}; jobs with an innocent named, {accused}")
+        slowed, clear = [t for t in own if t.slowdown >= 0.15], [t for t in own if t.is_clear]
+        cleared = sum(trial.is_cleared for trial in slowed)
+        print_row(layout, tally(clear, "is_found"), tally(slowed, "is_found"), cleared, tally(own, "accuses_innocent"))
+    print(f"\nRight cause: {tally([t for t in done if t.named and not t.accuses_innocent], 'has_right_cause')}")
+    for steps in (1, 2, 3):
+        found = tally([t for t in done if t.slowdown >= 0.15 and t.job.steps == steps], "is_found")
+        print(f"All faults of 15% named from {steps} steps: {found}")
+    print(f"Faults of 5 to 15% named: {tally([t for t in done if 0.05 <= t.slowdown < 0.15], 'is_found')}")
+    summaries = [trial._replace(rows=trial.summary_rows) for trial in done]
+    found = tally([trial for trial in summaries if trial.is_clear], "is_found")
+    print(
+        f"From kernel totals alone: clear faults named, {found}; innocent named, {tally(summaries, 'accuses_innocent')}"
+    )
+
+
+def print_real(name):
+    """Every window of each real job."""
+    lengths = {"1 step": (1, 1), "2 steps": (2, 2), "3 steps": (3, 3), "4 or more": (4, 12)}
+    print_row("Job", *lengths, "Faulty rank cleared", "Innocent named")
+    print("|---" * (len(lengths) + 3) + "|")
+    for job, (_, faulty) in real_jobs.JOBS.items():
+        steps, cells, wrong = real_jobs.step_count(job), [], Counter()
+        for least, most in lengths.values():
+            windows = [(first, count) for count in range(least, most + 1) for first in range(steps - count + 1)]
+            right = 0
+            for first, count in windows:
+                rows = judge(real_jobs.window(job, first, count, name))["rank_skew"].to_pylist()
+                accused = {row["rank"] for row in rows if row["is_straggler"]}
+                wrong["unjudged"] += bool(accused & real_jobs.UNJUDGED.get(job, set()))
+                accused -= real_jobs.UNJUDGED.get(job, set())
+                right += accused == faulty
+                wrong["cleared"] += any(row["is_straggler"] is False for row in rows if row["rank"] in faulty)
+                wrong["accused"] += bool(accused - faulty)
+            cells.append(f"{right} of {len(windows)}")
+        print_row(job, *cells, wrong["cleared"] if faulty else "", wrong["accused"])
+        if job in real_jobs.UNJUDGED:
+            print(f"  ({job}: rank {real_jobs.UNJUDGED[job]}, left out of that row, is named in {wrong['unjudged']})")
 
 
 def print_scaling():
@@ -157,8 +221,12 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--scaling", action="store_true", help="time runs of 64 to 1,024 ranks instead")
+    parser.add_argument("--real", action="store_true", help="judge the real jobs beside the checkout instead")
+    parser.add_argument("--name", help="with --real: give every collective this kernel name, and no metadata")
     options = parser.parse_args()
     if options.scaling:
         print_scaling()
+    elif options.real:
+        print_real(options.name)
     else:
         print_table(list(trials(range(options.first_seed, options.first_seed + options.jobs))))

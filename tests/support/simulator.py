@@ -22,6 +22,8 @@ class Job:
     dp: int = 1
     pp: int = 1
     style: str = "ddp"  # how replicas cooperate: `ddp` and `fsdp` overlap compute; `blocking` and `moe` do not
+    is_one_job: bool = True  # else the replicas never communicate, as in serving
+    stage_work: dict[int, float] = field(default_factory=dict)  # pipeline stage: factor on its compute
     steps: int = 4
     layers: int = 4  # in each stage
     seed: int = 0
@@ -33,6 +35,7 @@ class Job:
     # Noise, as relative standard deviations
     jitter: float = 0.03  # of each kernel
     step_jitter: float = 0.01  # of each rank's step
+    batch_jitter: float = 0  # of each replica's step: its tensor and pipeline ranks share the batch
     speed_spread: float = 0.005  # between GPUs
     transfer_jitter: float = 0.05
     # The capture
@@ -41,6 +44,10 @@ class Job:
     early_ends: dict[int, float] = field(default_factory=dict)  # rank: share missed at the end
     missing: frozenset[int] = frozenset()
     metadata: str = "groups"  # what is recorded of collectives: `none`, `groups`, or `sequence` numbers too
+    records_sends: bool = True  # batched sends and receives carry no metadata
+    names: str = "nccl"  # of the collectives' kernels: `nccl`, RCCL's `generic`, or `unknown` to every rule
+    starts_early: bool = False  # a kernel starts inside the collective before it on its stream, and waits there
+    marks_steps: bool = True
     broadcasts: bool = False  # rank 0 of the replicas sends its buffers before each step
     gpus_per_node: int = 8
 
@@ -89,15 +96,20 @@ class Rank:
         self._free, self._calls = Counter(), Counter()
         stage_size = job.tp * job.dp
         self._stage = rank // stage_size
+        self._speed *= job.stage_work.get(self._stage, 1)
+        self._batches = random.Random(f"{job.seed}/replica {rank % stage_size // job.tp}")
         first, column = rank - rank % job.tp, self._stage * stage_size + rank % job.tp
         self._tensor = Group(f"tp{first}", range(first, first + job.tp))
         self._data = Group(f"dp{column}", range(column, (self._stage + 1) * stage_size, job.tp))
+        if not job.is_one_job:
+            self._data = Group("alone", range(rank, rank + 1))
 
     def program(self):
         job = self.job
         for step in range(job.steps):
             began = self._host
             self._pace = max(self._random.gauss(1, job.step_jitter), 0.5)
+            self._pace *= self._batches.lognormvariate(0, job.batch_jitter)
             self._host += 150 + job.late_host.get(self.rank, 0) + job.pauses.get((self.rank, step), 0)
             if job.broadcasts:
                 yield from self._collective("broadcast", self._data, 1 << 16)
@@ -170,6 +182,9 @@ class Rank:
         start = self._launch(COMPUTE_STREAM, after)
         end = start + microseconds * self._speed * self._pace * self._random.lognormvariate(0, self.job.jitter)
         self._free[COMPUTE_STREAM] = end
+        before = self.kernels[-1] if self.kernels else None
+        if self.job.starts_early and before and before.call and before.stream == COMPUTE_STREAM:
+            start = min(start, max(self._host, before.start) + 2)
         self.kernels.append(Kernel(name, COMPUTE_STREAM, start, end))
 
     def _collective(self, operation, group, size_bytes, stream=COMPUTE_STREAM):
@@ -215,3 +230,11 @@ def _completions(job, call, starts):
 def job_us(job):
     """How long the job takes."""
     return max(rank.steps[-1][1] for rank in simulate(job))
+
+
+def noise_share(job):
+    """The standard deviation of a healthy rank's own time in a step, as a share of the step. Pauses are part of it."""
+    step_us = job_us(job.healthy()) / job.steps
+    pauses = sum(lost**2 for lost in job.pauses.values()) / (job.world_size * job.steps) / step_us**2
+    kernels = job.layers * len(LAYER + BACKWARD) / 2  # their lengths differ, so fewer of them count
+    return (job.step_jitter**2 + job.batch_jitter**2 + job.speed_spread**2 + job.jitter**2 / kernels + pauses) ** 0.5

@@ -15,6 +15,12 @@ _NCCL_NAMES = {
     "_reduce_scatter_base": "ReduceScatter_Sum_bf16_RING_LL",
     "broadcast": "Broadcast_RING_LL",
 }
+_IN_HOUSE_NAMES = {
+    "allreduce": "acme::total_kernel",
+    "_allgather_base": "acme::collect_kernel",
+    "_reduce_scatter_base": "acme::shard_kernel",
+    "all_to_all": "acme::shuffle_kernel",
+}
 
 
 def write_traces(job, folder, base_ns=BASE_NS):
@@ -37,7 +43,13 @@ def kineto_traces(job, base_ns=BASE_NS):
         ]
         launches = [
             _event(
-                "kernel", kernel_name(each), device, each.stream, each.start, each.end, _arguments(job, each, device)
+                "kernel",
+                kernel_name(each, job.names),
+                device,
+                each.stream,
+                each.start,
+                each.end,
+                _arguments(job, each, device),
             )
             for each in kernels
         ]
@@ -76,7 +88,7 @@ def nsys_export(job, host="sim-a"):
             ranges = [(round(start * 1000), round(end * 1000), global_pid + 1) for start, end in steps]
             export.executemany("INSERT INTO NVTX_EVENTS VALUES (?, ?, 'train_step', NULL, ?)", ranges)
             for each in kernels:
-                name = names.setdefault(kernel_name(each), len(names))
+                name = names.setdefault(kernel_name(each, job.names), len(names))
                 row = (round(each.start * 1000), round(each.end * 1000), each.stream + rank, global_pid, name)
                 export.execute("INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (?, ?, 0, ?, ?, ?)", row)
         export.executemany("INSERT INTO StringIds (value, id) VALUES (?, ?)", names.items())
@@ -84,8 +96,12 @@ def nsys_export(job, host="sim-a"):
         return export.serialize()
 
 
-def kernel_name(kernel):
-    return f"ncclDevKernel_{_NCCL_NAMES.get(kernel.name, 'SendRecv')}(ncclWork*)" if kernel.call else kernel.name
+def kernel_name(kernel, names="nccl"):
+    if not kernel.call:
+        return kernel.name
+    if names == "unknown" and kernel.name in _IN_HOUSE_NAMES:
+        return _IN_HOUSE_NAMES[kernel.name]
+    return f"ncclDevKernel_{'Generic' if names == 'generic' else _NCCL_NAMES.get(kernel.name, 'SendRecv')}(ncclWork*)"
 
 
 def _captured(job):
@@ -103,7 +119,7 @@ def _captured(job):
             if first <= kernel.start and kernel.end <= last
         ]
         steps = [(start + ahead, end + ahead) for start, end in rank.steps if first <= start and end <= last]
-        yield rank.rank, kernels, steps
+        yield rank.rank, kernels, steps if job.marks_steps else []
 
 
 def _event(category, name, pid, tid, start, end, arguments):
@@ -113,7 +129,9 @@ def _event(category, name, pid, tid, start, end, arguments):
 
 def _arguments(job, kernel, device):
     arguments, call = {"device": device, "stream": kernel.stream}, kernel.call
-    if call and job.metadata != "none":
+    is_in_house = job.names == "unknown" and kernel.name in _IN_HOUSE_NAMES
+    is_batched = not job.records_sends and kernel.name in ("send", "recv")
+    if call and job.metadata != "none" and not is_in_house and not is_batched:
         members = call.group.ranks
         arguments |= {
             "Collective name": call.operation,

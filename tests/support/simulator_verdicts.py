@@ -5,7 +5,7 @@ from collections import defaultdict
 import pyarrow as pa
 
 from fleetprof.schemas.graphs import GRAPH_SKEW
-from fleetprof.schemas.kernels import KERNEL_TIMES
+from fleetprof.schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from fleetprof.schemas.runs import RANKS
 from fleetprof.schemas.timelines import FACTS
 from fleetprof.tasks.derive.skew import skew_tables
@@ -13,6 +13,8 @@ from fleetprof.tasks.options import Thresholds
 
 from .reading import read
 from .simulator_traces import kineto_traces
+
+_GATHERED = (KERNEL_TIMES, PROCESS_KERNEL_TIMES, *FACTS)
 
 
 def gathered(runs):
@@ -27,8 +29,9 @@ def gathered(runs):
             ]
             ranks += seats
             seats = pa.Table.from_pylist(seats)
-            for facts in (KERNEL_TIMES, *FACTS):
-                if (rows := capture.tables.get(facts.name)) is not None:
+            given = {PROCESS_KERNEL_TIMES.name: capture.tables.get(KERNEL_TIMES.name), **capture.tables}
+            for facts in _GATHERED:
+                if (rows := given.get(facts.name)) is not None:
                     context = seats.take(rows["process"].fill_null(0))
                     columns = {
                         name: table[name]
@@ -36,13 +39,14 @@ def gathered(runs):
                         for name in table.column_names
                     }
                     chunks[facts].append(facts.table.from_columns(**columns))
-    tables = {facts.name: pa.concat_tables([facts.table.empty(), *chunks[facts]]) for facts in (KERNEL_TIMES, *FACTS)}
+    tables = {facts.name: pa.concat_tables([facts.table.empty(), *chunks[facts]]) for facts in _GATHERED}
     return RANKS.from_rows(ranks), tables
 
 
 def rolled_up(ranks, facts, from_summaries=False, thresholds=None):
-    timelines = {} if from_summaries else facts
-    return skew_tables(ranks, facts[KERNEL_TIMES.name], timelines, GRAPH_SKEW.empty(), thresholds or Thresholds())
+    """A summary has the totals as stated, without the corrections that a timeline allows."""
+    times, timelines = (KERNEL_TIMES, {}) if from_summaries else (PROCESS_KERNEL_TIMES, facts)
+    return skew_tables(ranks, facts[times.name], timelines, GRAPH_SKEW.empty(), thresholds or Thresholds())
 
 
 def traces_of(job):

@@ -9,29 +9,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....schemas.skew import KERNEL_SKEW, RANK_SKEW
-from ....schemas.timelines import COLLECTIVE_CALLS, TIMELINE_CALLS, TIMELINE_SPANS
+from ....schemas.timelines import COLLECTIVE_CALLS, TIMELINE_CALLS, TIMELINE_SPANS, TIMELINE_UNKNOWNS
 from ...options import Thresholds
 from ...sql import sql
-from .kernels import kernel_skew, times_by_rank, totals_by_rank
+from .calls import Calls
+from .kernels import kernel_skew, times_by_rank, totals_by_rank, with_collectives
+from .matching import are_exchanges
 from .peers import peer_groups
 from .summary import judge_summaries
 from .timeline import judge_timelines
+from .unknowns import collectives_among, hidden_waits, with_calls
 from .variance import with_call_variance
-from .verdicts import NO_TIMES
+from .wording import NO_TIMES, hidden_wait
 
-__all__ = ["skew_tables", "with_call_variance"]
+__all__ = ["VERSION", "skew_tables", "with_call_variance"]
+
+VERSION = 2  # Raise it when a verdict or a figure changes.
 
 Row = dict[str, Any]
 
 # A rank can be several processes or devices. Its timeline is that of the busiest.
+# A capture stored without its launches has no `cycle_count`, so its rarest repeated kernel stands in.
 _SPANS = """
-    SELECT run_id, rank, report_id, pid, device, start_ns, duration_ns, overlap_ns, idle_ns, step_ns, step_count
-    FROM spans WHERE rank IS NOT NULL
+    WITH totals AS (
+        SELECT run_id, rank, min(launches) FILTER (launches > 1) AS repeats,
+            sum(if(collective IS NULL, 0, total_ns))::DOUBLE AS comm_ns
+        FROM times GROUP BY run_id, rank)
+    SELECT run_id, rank, report_id, pid, device, node, start_ns, duration_ns, overlap_ns, idle_ns, step_ns, step_count,
+        coalesce(cycle_count, repeats) AS cycle_count, comm_ns
+    FROM spans LEFT JOIN totals USING (run_id, rank) WHERE rank IS NOT NULL
     QUALIFY row_number() OVER (PARTITION BY run_id, rank ORDER BY launches DESC, report_id, pid, device) = 1
 """
 _TIMED_RUNS = """
-    SELECT run_id FROM totals LEFT JOIN spans USING (run_id, rank)
-    GROUP BY run_id HAVING bool_and(start_ns IS NOT NULL OR comm_ns = 0) AND max(comm_ns) > 0
+    SELECT run_id FROM times LEFT JOIN spans USING (run_id, rank)
+    GROUP BY run_id HAVING bool_and(start_ns IS NOT NULL OR collective IS NULL OR total_ns = 0)
 """
 _SPAN_COLUMNS = ("overlap_ns", "idle_ns", "step_ns", "step_count")
 
@@ -45,23 +56,25 @@ def skew_tables(
 ) -> dict[str, pa.Table]:
     """`rank_skew`, `kernel_skew` and `collective_calls` of many runs. Leave replayed kernels out of `kernel_times`."""
     times = times_by_rank(kernel_times)
-    totals, peers = totals_by_rank(times), peer_groups(times)
-    spans = sql(_SPANS, spans=timelines.get(TIMELINE_SPANS.name, TIMELINE_SPANS.table.empty()))
+    spans = sql(_SPANS, spans=timelines.get(TIMELINE_SPANS.name, TIMELINE_SPANS.table.empty()), times=times)
+    calls, recognised = _calls_by_run(timelines, spans, times)
+    times = with_collectives(times, recognised)
+    totals = totals_by_rank(times)
+    peers = peer_groups(times, lambda run_id: run_id in calls and are_exchanges(Calls(calls[run_id])))
     findings = [*_structure(graph_skew), *totals.to_pylist(), *map(_span_figures, spans.to_pylist())]
     findings += peers.select(["run_id", "rank", "peer_group"]).to_pylist()
-    calls, timed_runs = [COLLECTIVE_CALLS.empty()], []
-    spans_by_run, peers_by_run = _by_run(spans), _by_run(peers)
-    for run_id, rows in _calls_by_run(timelines.get(TIMELINE_CALLS.name), spans, totals):
-        judged, matched = judge_timelines(rows, spans_by_run[run_id], peers_by_run[run_id], thresholds)
+    matched = [COLLECTIVE_CALLS.empty()]
+    spans_by_run, peers_by_run = _by_rank(spans), _by_rank(peers)
+    for run_id, rows in calls.items():
+        judged, own = judge_timelines(rows, spans_by_run[run_id], peers_by_run[run_id], thresholds)
         findings += [{"run_id": run_id, "rank": rank, **columns} for rank, columns in judged.items()]
-        calls.append(matched)
-        timed_runs.append(run_id)
-    summarised = peers.filter(pc.invert(pc.is_in(peers["run_id"], pa.array(timed_runs, pa.string()))))
+        matched.append(own)
+    summarised = peers.filter(pc.invert(pc.is_in(peers["run_id"], pa.array(calls, pa.string()))))
     findings += judge_summaries(times, totals, summarised, thresholds)
     return {
-        RANK_SKEW.name: _rank_skew(ranks, findings),
+        RANK_SKEW.name: _rank_skew(ranks, findings, hidden_waits(times, peers, thresholds)),
         KERNEL_SKEW.name: kernel_skew(times, peers, ranks),
-        COLLECTIVE_CALLS.name: pa.concat_tables(calls),
+        COLLECTIVE_CALLS.name: pa.concat_tables(matched),
     }
 
 
@@ -74,37 +87,56 @@ def _span_figures(span: Row) -> Row:
     return {name: span[name] for name in ("run_id", "rank", *_SPAN_COLUMNS)} | {"span_ns": span["duration_ns"]}
 
 
-def _by_run(rows: pa.Table) -> dict[str, dict[int, Row]]:
+def _by_rank(rows: pa.Table) -> dict[str, dict[int, Row]]:
     runs: dict[str, dict[int, Row]] = defaultdict(dict)
     for row in rows.to_pylist():
         runs[row["run_id"]][row["rank"]] = row
     return runs
 
 
-def _calls_by_run(calls: pa.Table | None, spans: pa.Table, totals: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-    """The calls of each run in which every rank that communicates has a timeline."""
-    if calls is None or not calls.num_rows:
+def _calls_by_run(
+    timelines: Mapping[str, pa.Table], spans: pa.Table, times: pa.Table
+) -> tuple[dict[str, pa.Table], list[tuple[str, str]]]:
+    """The calls of each run in which every rank that communicates has a timeline; and each kernel found to be one."""
+    if not spans.num_rows:
+        return {}, []
+    spans = sql(f"FROM spans WHERE run_id IN ({_TIMED_RUNS})", spans=spans, times=times)
+    calls = dict(_by_run(timelines.get(TIMELINE_CALLS.name), spans, "collective"))
+    recognised, spans_by_run = [], _by_rank(spans)
+    for run_id, unknowns in _by_run(timelines.get(TIMELINE_UNKNOWNS.name), spans, "kernel"):
+        own = spans_by_run[run_id]
+        comm_ns = {rank: span["comm_ns"] or 0 for rank, span in own.items()}
+        if kernels := list(collectives_among(unknowns, max(span["duration_ns"] for span in own.values()), comm_ns)):
+            calls[run_id] = with_calls(calls.get(run_id, TIMELINE_CALLS.table.empty()), unknowns, kernels)
+            recognised += [(run_id, kernel) for kernel in kernels]
+    return dict(sorted(calls.items())), recognised
+
+
+def _by_run(launches: pa.Table | None, spans: pa.Table, tie_break: str) -> Iterator[tuple[str, pa.Table]]:
+    """Each run's launches on the timelines of `spans`, in order of rank and start."""
+    if launches is None or not launches.num_rows:
         return
-    same_process = " AND ".join(
-        f"calls.{key} IS NOT DISTINCT FROM spans.{key}" for key in ("report_id", "pid", "device")
-    )
+    same_process = " AND ".join(f"own.{key} IS NOT DISTINCT FROM spans.{key}" for key in ("report_id", "pid", "device"))
     query = f"""
-        SELECT position, run FROM calls
-        JOIN (SELECT *, dense_rank() OVER (ORDER BY run_id) AS run FROM spans WHERE run_id IN ({_TIMED_RUNS})) spans
-            ON calls.run_id = spans.run_id AND calls.rank = spans.rank AND {same_process}
-        ORDER BY run, calls.rank, calls.start_ns, calls.duration_ns, stream, collective
+        SELECT position, run FROM own
+        JOIN (SELECT *, dense_rank() OVER (ORDER BY run_id) AS run FROM spans) spans
+            ON own.run_id = spans.run_id AND own.rank = spans.rank AND {same_process}
+        ORDER BY run, own.rank, own.start_ns, own.duration_ns, stream, {tie_break}
     """
-    numbered = calls.append_column("position", pa.array(np.arange(calls.num_rows)))
-    order = sql(query, calls=numbered, spans=spans, totals=totals)
+    launches = launches.combine_chunks()
+    order = sql(query, own=launches.append_column("position", pa.array(np.arange(len(launches)))), spans=spans)
     runs = np.split(order["position"].to_numpy(), np.flatnonzero(np.diff(order["run"].to_numpy())) + 1)
-    calls = calls.combine_chunks()
     for positions in filter(len, runs):
-        rows = calls.take(positions)
+        rows = launches.take(positions)
         yield rows["run_id"][0].as_py(), rows
 
 
-def _rank_skew(ranks: pa.Table, findings: list[Row]) -> pa.Table:
+def _rank_skew(ranks: pa.Table, findings: list[Row], hidden: pa.Table) -> pa.Table:
     rows = {(row["run_id"], row["rank"]): row | {"evidence": NO_TIMES} for row in ranks.to_pylist()}
     for finding in findings:
         rows.get((finding["run_id"], finding["rank"]), {}).update(finding)
+    for each in hidden.to_pylist():
+        # A rank that may be waiting in the kernel cannot be named, and one that is not cannot be cleared.
+        if (row := rows.get((each["run_id"], each["rank"]), {})).get("is_straggler") == each["waits"]:
+            row.update(hidden_wait(each["kernel"]))
     return RANK_SKEW.from_rows(rows.values()).sort_by([("run_id", "ascending"), ("rank", "ascending")])

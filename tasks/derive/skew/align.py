@@ -46,6 +46,17 @@ class Pairing:
         """How far the rank's clock is ahead, if this pairing is right."""
         return int(np.sort(self.own.end[self._own] - self.reference.end[self._theirs])[self.count // 2])
 
+    def differences(self) -> tuple[Integers, Integers]:
+        """How much later than the reference's each of the rank's calls starts, and ends."""
+        own, theirs = self._own, self._theirs
+        return self.own.start[own] - self.reference.start[theirs], self.own.end[own] - self.reference.end[theirs]
+
+    def works_alike(self) -> bool:
+        """Neither rank computes at length between two calls where the other does next to nothing."""
+        own, theirs = _shares(self.own.compute_before[self._own]), _shares(self.reference.compute_before[self._theirs])
+        more, less = np.maximum(own, theirs), np.minimum(own, theirs)
+        return not ((more > 0.25 / self.count) & (more > 5 * less)).any()
+
     def runs_together(self, on_one_clock: bool = False) -> bool:
         """The ranks of a collective are all in it at some moment. Does one clock offset make that so, nearly always?"""
         strays = self.count // 20
@@ -84,7 +95,9 @@ def best_pairing(reference: Series, own: Series) -> Pairing:
     costed = [(each.cost * (1 if each.offset in flush else 4), each) for each in pairings if each.count >= least]
     bar = 1.5 * min(cost for cost, _ in costed) + 1e-6
     close = [pairing for cost, pairing in costed if cost <= bar]
-    return min(close, key=lambda each: (not each.runs_together(), -each.count, abs(each.clock_offset)))
+    best = min(close, key=lambda each: (not each.runs_together(), -each.count, abs(each.clock_offset)))
+    # Ranks of separate groups have no right offset. Captures of one length are then taken to be of the same steps.
+    return plain if is_whole and not (2 * best.count > len(own) and best.runs_together()) else best
 
 
 def slots_in_group(reference: Series, own: Series) -> Integers:

@@ -11,9 +11,10 @@ from ...intervals import Integers
 from ..classify import COLLECTIVES
 from .align import Series
 
-ALL_REDUCE, ALL_TO_ALL, SEND_RECV = map(COLLECTIVES.index, ("all_reduce", "all_to_all", "send_recv"))
+ALL_REDUCE, ALL_TO_ALL, SEND_RECV, UNKNOWN = map(
+    COLLECTIVES.index, ("all_reduce", "all_to_all", "send_recv", "unknown")
+)
 ROOTED = [COLLECTIVES.index("broadcast"), COLLECTIVES.index("reduce")]
-_UNKNOWN = COLLECTIVES.index("unknown")
 _MOST_STREAMS = 8
 
 Lane = dict[int, Integers]  # each rank's rows
@@ -27,13 +28,15 @@ class Calls:
             values: Integers = (pc.fill_null(rows[name], -1) if rows[name].null_count else rows[name]).to_numpy()
             return values
 
-        kinds = pc.fill_null(pc.index_in(rows["collective"], pa.array(COLLECTIVES)), _UNKNOWN)
+        kinds = pc.fill_null(pc.index_in(rows["collective"], pa.array(COLLECTIVES)), UNKNOWN)
         self.collective: Integers = kinds.to_numpy().astype(np.int64)
         self.rank, self.stream, self.size = column("rank"), column("stream"), column("size_bytes")
         self.group, self.group_size, self.number = column("group_key"), column("group_size"), column("sequence_number")
         self.start, self.duration = column("start_ns"), column("duration_ns")
         self.end = self.start + self.duration
         self.compute_before, self.overlap, self.stall = map(column, ("compute_before_ns", "overlap_ns", "stall_ns"))
+        # Only a kernel's name speaks for these, and it could be a pipeline's send or a collective.
+        self.is_vague = (self.group < 0) & np.isin(self.collective, (SEND_RECV, UNKNOWN))
         self.by_rank: Lane = {int(self.rank[rows[0]]): rows for rows in split(np.arange(len(rows)), self.rank)}
 
     def __len__(self) -> int:

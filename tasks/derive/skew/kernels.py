@@ -14,6 +14,12 @@ _TIMES = f"""
     SELECT {", ".join(_KEYS)}, launches, total_ns, max_ns, m2_ns2 FROM ({pooled("known", _KEYS)})
     WHERE launches IS NOT NULL AND total_ns IS NOT NULL
 """
+_WITH_COLLECTIVES = """
+    SELECT times.* REPLACE (
+        if(found.kernel IS NULL, category, 'communication') AS category,
+        if(found.kernel IS NULL, collective, 'unknown') AS collective)
+    FROM times LEFT JOIN found ON (times.run_id, times.kernel) = (found.run_id, found.kernel)
+"""
 _TOTALS = """
     SELECT run_id, rank,
         TRY_CAST(sum(if(collective IS NULL, total_ns, 0)) AS BIGINT) AS compute_ns,
@@ -48,6 +54,14 @@ _KERNEL_SKEW = """
 def times_by_rank(kernel_times: pa.Table) -> pa.Table:
     """One row per run, rank, kernel and collective."""
     return sql(_TIMES, kernel_times=kernel_times)
+
+
+def with_collectives(times: pa.Table, recognised: list[tuple[str, str]]) -> pa.Table:
+    """`times`, in which each `recognised` run and kernel is a collective."""
+    if not recognised:
+        return times
+    found = pa.table(list(zip(*recognised, strict=True)), ["run_id", "kernel"])
+    return sql(_WITH_COLLECTIVES, times=times, found=found)
 
 
 def totals_by_rank(times: pa.Table) -> pa.Table:

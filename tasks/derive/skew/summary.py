@@ -3,11 +3,14 @@
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ...options import Thresholds
 from ...sql import sql
-from .verdicts import NO_PEERS, WAIT_ALONE, Comparison, Doubt, costs, verdict
+from .comparison import Comparison, costs
+from .summary_rules import Totals, cause_of, deciding_rule, is_suspect
+from .wording import NO_PEERS, WAIT_ALONE, verdict
 
 # One common launch mix: each kernel that most of a group runs, as often as its median rank runs it.
 _MIX = """
@@ -50,15 +53,18 @@ _RANKS = f"""{_MIX},
             stable_sum(if(waits, usual_offset_ns, 0)) AS usual_wait,
             stable_sum(if(kind = 'sync', offset_ns, 0)) AS sync_wait,
             stable_sum(if(kind = 'rooted', offset_ns, 0)) AS rooted_wait,
-            sqrt(2 * stable_sum(if(computes, variance_ns2, 0))) AS compute_noise,
+            -- Steps that vary make every kernel vary, so the steadier of the heavy kernels bound them.
+            quantile_cont(ratio(sqrt(m2_ns2 / (launches - 1)), mean_ns), 0.25)
+                FILTER (computes AND launches > 1 AND weight * mean_ns >= 0.02 * compute) AS step_cv,
+            -- The rarest kernel that matters runs once a step.
+            coalesce(min(launches) FILTER (computes AND weight * mean_ns >= captured / 1000), min(launches)) AS steps,
             sqrt(2 * stable_sum(if(waits, variance_ns2, 0))) AS wait_noise,
             round(stable_sum(if(waits, launches * (mean_ns - least_ns), NULL))) AS wait_ns,
             -- Every rank runs as many collectives a step, so they measure how much of the job it captured.
             ratio(stable_sum(if(waits, weight, NULL)), sum(launches) FILTER (waits)) * any_value(compute_ns) AS work
         FROM offsets JOIN typical USING (run_id, peer_group) JOIN totals USING (run_id, rank)
         GROUP BY run_id, rank, peer_group)
-    SELECT *, min(wait) OVER others AS least_wait, {{medians}},
-        quantile_cont(wait, 0.75) OVER others AS high_wait, quantile_cont(compute, 0.25) OVER others AS low_compute
+    SELECT *, min(wait) OVER others AS least_wait, {{medians}}
     FROM ranks
     WINDOW others AS (
         PARTITION BY run_id, peer_group ORDER BY rank
@@ -66,7 +72,6 @@ _RANKS = f"""{_MIX},
     ORDER BY run_id, peer_group, rank
 """
 _COMPARED = ("captured", "compute", "wait", "usual_compute", "usual_wait", "sync_wait", "rooted_wait", "work")
-_LEAST_COMPUTE_SHARE = 0.01
 
 Row = dict[str, Any]
 
@@ -81,36 +86,35 @@ def judge_summaries(times: pa.Table, totals: pa.Table, peers: pa.Table, threshol
         return list(judged.values())
     medians = ", ".join(f"median({name}) OVER others AS peer_{name}" for name in _COMPARED)
     rows = sql(_RANKS.format(medians=medians), times=times, totals=totals, peers=peers).to_pylist()
-    for (run_id, _), group in groupby(rows, lambda row: (row["run_id"], row["peer_group"])):
-        for rank, columns in _judge_group(list(group), thresholds).items():
+    for run_id, run in groupby(rows, lambda row: row["run_id"]):
+        for rank, columns in _judge_run([row for row in run if row["peer_captured"]], thresholds).items():
             judged[run_id, rank] |= columns
     return list(judged.values())
 
 
-def _judge_group(rows: list[Row], thresholds: Thresholds) -> dict[int, Row]:
+def _judge_run(rows: list[Row], thresholds: Thresholds) -> dict[int, Row]:
     judged, delays = {}, {}
-    for row in rows:
-        if not row["peer_captured"]:
-            continue
-        found = _comparison(row)
-        doubts = []
-        if found.is_late(thresholds):
-            doubts.append(_doubt_of_wait(row, found, thresholds))
-        if _is_slow(found, thresholds):
-            doubts.append(_doubt_of_compute(row, thresholds))
-        columns = verdict(found, bool(doubts), doubts[0] if doubts and all(doubts) else None, thresholds)
-        if columns["is_straggler"] and not found.is_slow(thresholds):
-            columns["evidence"] += f" {WAIT_ALONE}"
-        judged[row["rank"]] = columns | {"wait_ns": None if row["wait_ns"] is None else int(row["wait_ns"])}
-        if columns["is_straggler"]:
-            delays[row["rank"]] = found.delay_ns
+    for _, members in groupby(rows, lambda row: row["peer_group"]):
+        group = list(members)
+        figures = {name: np.array([row[name] for row in group], float) for name in ("compute", "wait", "step_cv")}
+        for row in group:
+            rank = Totals(_comparison(row, thresholds), row, figures)
+            columns = _verdict(rank) | {"wait_ns": None if row["wait_ns"] is None else int(row["wait_ns"])}
+            judged[row["rank"]] = columns
+            if columns["is_straggler"]:
+                delays[row["rank"]] = rank.found.delay_ns
     waits = {rank: columns["wait_ns"] for rank, columns in judged.items() if columns["wait_ns"] is not None}
-    for rank, cost_ns in costs(delays, waits).items():
-        judged[rank]["cost_ns"] = cost_ns
+    for straggler, cost_ns in costs(delays, waits).items():
+        judged[straggler]["cost_ns"] = cost_ns
     return judged
 
 
-def _comparison(row: Row) -> Comparison:
+def _verdict(rank: Totals) -> Row:
+    rule, cause = deciding_rule(rank), cause_of(rank) if is_suspect(rank) else None
+    return verdict(rank.found, rule, cause, *([WAIT_ALONE] if cause and not rule and not rank.found.is_slow else []))
+
+
+def _comparison(row: Row, thresholds: Thresholds) -> Comparison:
     ratio, excess = None, None
     if row["peer_compute"]:
         ratio, excess = row["compute"] / row["peer_compute"], row["compute"] - row["peer_compute"]
@@ -118,39 +122,4 @@ def _comparison(row: Row) -> Comparison:
             excess = max(excess, row["work"] - row["peer_work"])
     own_wait, peer_wait = (None, None) if row["wait"] is None else (max(row["wait"], 0), max(row["peer_wait"], 0))
     delay = max(0 if row["wait"] is None else row["peer_wait"] - row["wait"], excess or 0)
-    return Comparison(
-        row["peer_count"], row["peer_captured"], own_wait, peer_wait, delay, ratio, excess, is_delay_exact=False
-    )
-
-
-def _is_slow(found: Comparison, thresholds: Thresholds) -> bool:
-    """Slow kernels hold nobody back if they are a sliver of the time, or if the rank still waits for its peers."""
-    matters = (found.excess_compute_ns or 0) >= _LEAST_COMPUTE_SHARE * found.captured_ns
-    return found.is_slow(thresholds) and matters and (found.late_share or 0) > -thresholds.late_share / 2
-
-
-def _doubt_of_wait(row: Row, found: Comparison, thresholds: Thresholds) -> Doubt | None:
-    gap, bar = row["peer_wait"] - row["wait"], thresholds.late_share * found.captured_ns
-    if gap - max(row["rooted_wait"] - row["peer_rooted_wait"], 0) < bar / 2:
-        return "victim"
-    if row["peer_sync_wait"] - row["sync_wait"] < bar / 4:
-        return "sends_only"
-    if row["peer_usual_wait"] - row["usual_wait"] < bar / 2:
-        return "one_pause"
-    if gap < min(3 * _noise(row, "wait", "high_wait"), 2 * bar):
-        return "noise"
-    return "maybe_victim" if row["wait"] - row["least_wait"] >= max(bar / 2, gap / 5) else None
-
-
-def _doubt_of_compute(row: Row, thresholds: Thresholds) -> Doubt | None:
-    bar = (thresholds.compute_ratio - 1) * row["peer_compute"]
-    if row["usual_compute"] - row["peer_usual_compute"] < bar / 2:
-        return "one_pause"
-    gap = row["compute"] - row["peer_compute"]
-    return "noise" if gap < min(3 * _noise(row, "compute", "low_compute"), 2 * bar) else None
-
-
-def _noise(row: Row, figure: str, quartile: str) -> float:
-    """A standard deviation: from the launches, or from the quicker half of the peers, which stragglers cannot widen."""
-    among_peers = abs(row[quartile] - row[f"peer_{figure}"]) / 0.675 if row["peer_count"] >= 4 else 0
-    return float(max(row[f"{figure}_noise"], among_peers))
+    return Comparison(row["peer_count"], row["peer_captured"], own_wait, peer_wait, delay, ratio, excess, thresholds)

@@ -1,6 +1,7 @@
 """Judges one run from its timelines."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
@@ -12,10 +13,12 @@ from ...intervals import Busy, Integers
 from ...options import Thresholds
 from ..classify import COLLECTIVES
 from .calls import ALL_REDUCE, Calls
-from .lateness import Steps, judge_peers, medians_of_others
+from .comparison import costs
+from .lateness import Lateness, lateness_by_rank
 from .matching import Matches
 from .progress import Progress
-from .verdicts import NO_CALLS, NO_PEERS, POOR_MATCH, costs, lone_stage_verdict
+from .rules import cause_of, deciding_rule, is_suspect
+from .wording import COMPANIONS, NO_CALLS, NO_PEERS, POOR_MATCH, TYPICAL_STEP, lone_stage, verdict
 
 Row = dict[str, Any]
 
@@ -30,13 +33,21 @@ def judge_timelines(
         groups[peers[rank]["peer_group"]].append(rank)
     peer_group = np.concatenate([np.full(len(own), peers[rank]["peer_group"]) for rank, own in calls.by_rank.items()])
     is_pipeline = any(row["is_pipeline"] for row in peers.values())
-    matches = Matches(calls, peer_group, is_pipeline)
+    matches = Matches(calls, peer_group, is_pipeline, {rank: span["start_ns"] for rank, span in spans.items()})
     judged = {rank: _waits(calls, matches, own, len(peers) > 1) for rank, own in calls.by_rank.items()}
+    # Where collectives may lie among the sends, nothing tells which of them show a delay.
+    is_plain_send = matches.is_send & ~calls.is_vague
+    lateness: dict[int, Lateness] = {}
     for ranks in groups.values():
-        for rank, columns in _judge_group(calls, matches, {rank: spans[rank] for rank in ranks}, judged, thresholds):
-            judged[rank] |= columns
+        lateness |= _lateness(calls, matches, {rank: spans[rank] for rank in ranks}, thresholds)
+        for rank in ranks if len(ranks) > 1 else ():
+            is_judged = rank in lateness and "wait_ns" in judged[rank]
+            has_sends = bool(is_plain_send[calls.by_rank[rank]].any())
+            judged[rank] |= _verdict(lateness[rank], has_sends) if is_judged else {"evidence": POOR_MATCH}
+    for rank, cost_ns in _costs(judged, lateness, spans).items():
+        judged[rank]["cost_ns"] = cost_ns
     if is_pipeline:
-        _clear_lone_stages(judged, spans, {ranks[0] for ranks in groups.values() if len(ranks) == 1}, thresholds)
+        _judge_lone_stages(judged, spans, groups.values(), thresholds)
     silent = {rank: {"method": "timeline", "evidence": NO_CALLS} for rank in peers if rank not in judged}
     return judged | silent, _collective_calls(rows, calls, matches)
 
@@ -53,41 +64,48 @@ def _waits(calls: Calls, matches: Matches, rows: Integers, has_company: bool) ->
     return columns
 
 
-def _judge_group(
-    calls: Calls, matches: Matches, spans: dict[int, Row], waits: dict[int, Row], thresholds: Thresholds
-) -> list[tuple[int, Row]]:
-    if len(spans) < 2:
-        return []
-    progress = Progress(calls, matches, list(spans), {rank: span["start_ns"] for rank, span in spans.items()})
-    judged, delay_shares = judge_peers(progress, _steps(spans), thresholds)
-    for rank in spans:
-        if rank not in judged or "wait_ns" not in waits[rank]:
-            judged[rank] = {"evidence": POOR_MATCH}
-            delay_shares.pop(rank, None)
-    span_ns = median(span["duration_ns"] for span in spans.values())
-    exposed = {rank: waits[rank]["exposed_wait_ns"] for rank in spans if "wait_ns" in waits[rank]}
-    for rank, cost_ns in costs({rank: share * span_ns for rank, share in delay_shares.items()}, exposed).items():
-        judged[rank]["cost_ns"] = cost_ns
-    return list(judged.items())
+def _lateness(calls: Calls, matches: Matches, spans: dict[int, Row], thresholds: Thresholds) -> dict[int, Lateness]:
+    return dict(lateness_by_rank(Progress(calls, matches, spans), thresholds)) if len(spans) > 1 else {}
 
 
-def _steps(spans: dict[int, Row]) -> Steps | None:
-    marked = [span for span in spans.values() if span["step_ns"]]
-    if not marked:
-        return None
-    # The last step may have no mark after it to measure it by.
-    return Steps(median(span["step_ns"] for span in marked), max(span["step_count"] for span in marked) + 1)
+def _verdict(rank: Lateness, has_sends: bool) -> Row:
+    notes = [TYPICAL_STEP] if rank.is_typical_step else [] if rank.companions is None else [COMPANIONS]
+    return verdict(rank.found, deciding_rule(rank, has_sends), cause_of(rank) if is_suspect(rank) else None, *notes)
 
 
-def _clear_lone_stages(judged: dict[int, Row], spans: dict[int, Row], lone: set[int], thresholds: Thresholds) -> None:
-    """A stage with no peer may simply have more work, so it is never named. But one that waits holds nobody back."""
+def _costs(judged: dict[int, Row], lateness: dict[int, Lateness], spans: dict[int, Row]) -> dict[int, int]:
+    """All stages of a pipeline wait for its straggler. Ranks that run apart from it do not."""
+    named = {rank: own for rank, own in lateness.items() if judged[rank].get("is_straggler")}
+    usual_ns = median(span["duration_ns"] for span in spans.values())
+    delays = {}
+    for rank, own in named.items():
+        # What was compared can be less than its capture, and that longer than the job, if its profiler started early.
+        whole_ns = max(min(usual_ns, spans[rank]["duration_ns"]), own.found.captured_ns)
+        delays[rank] = own.found.delay_ns * whole_ns / max(own.found.captured_ns, 1)
+    paces = {int(own.companions[0]): own.companions for own in named.values() if own.companions is not None}
+    is_apart = all(own.companions is not None for own in named.values())
+    held = {int(rank) for ranks in paces.values() for rank in ranks} if is_apart else judged.keys()
+    return costs(delays, {rank: judged[rank]["exposed_wait_ns"] for rank in held if "exposed_wait_ns" in judged[rank]})
+
+
+def _judge_lone_stages(
+    judged: dict[int, Row], spans: dict[int, Row], stages: Iterable[list[int]], thresholds: Thresholds
+) -> None:
+    """A stage that one rank or one node runs alone may simply have more work. But one that waits holds nobody back."""
     ranks = [rank for rank in judged if "exposed_wait_ns" in judged[rank] and spans[rank]["duration_ns"]]
-    if len(ranks) < 2:
-        return
-    shares = np.array([judged[rank]["exposed_wait_ns"] / spans[rank]["duration_ns"] for rank in ranks])
-    for rank, own, others in zip(ranks, shares, medians_of_others(shares), strict=True):
-        if rank in lone:
-            judged[rank] |= lone_stage_verdict(own, others, thresholds)
+    shares = {rank: judged[rank]["exposed_wait_ns"] / spans[rank]["duration_ns"] for rank in ranks}
+    ranks_on = Counter(spans[rank]["node"] for rank in ranks)
+    for stage in map(set, stages):
+        node, *other_nodes = {spans[rank]["node"] for rank in stage}
+        fills_node = node is not None and not other_nodes and ranks_on[node] == len(stage)
+        if not (len(stage) == 1 or fills_node) or not stage < shares.keys():
+            continue
+        own = median(shares[rank] for rank in stage)
+        others = median(share for rank, share in shares.items() if rank not in stage)
+        is_cleared = others - own < thresholds.late_share
+        for rank in stage:
+            if len(stage) == 1 or (not is_cleared and judged[rank].get("is_straggler") is False):
+                judged[rank] |= lone_stage(shares[rank], others, is_cleared)
 
 
 def _collective_calls(rows: pa.Table, calls: Calls, matches: Matches) -> pa.Table:

@@ -78,7 +78,7 @@ def test_one_long_launch_names_nobody():
 
 def test_a_small_gap_within_the_noise_names_nobody():
     noisy = [times(rank, "work", mean_ns, launches=4, stddev_ns=30.0) for rank, mean_ns in enumerate((100, 112))]
-    assert column(skew(*noisy), "is_straggler") == [False, False]
+    assert column(skew(*noisy), "is_straggler") == [False, None]
 
 
 def test_time_blocked_in_a_broadcast_clears_a_rank_and_blames_nobody():

@@ -39,8 +39,8 @@ def test_the_planted_rank_is_named_with_its_cause_and_no_other(job, reports):
 
 
 def test_seeded_jobs_with_flawed_captures():
-    done = list(trials(range(24)))
-    slowed = [trial for trial in done if trial.slowdown >= 0.15]
+    done = list(trials(range(36)))
+    slowed = [trial for trial in done if trial.is_clear]
     assert len(slowed) > 6
     assert all(trial.is_found and trial.has_right_cause for trial in slowed)
     assert not any(trial.accuses_innocent for trial in done)
