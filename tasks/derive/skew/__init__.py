@@ -13,7 +13,7 @@ from ....schemas.timelines import COLLECTIVE_CALLS, TIMELINE_CALLS, TIMELINE_SPA
 from ...options import Thresholds
 from ...sql import sql
 from .calls import Calls
-from .kernels import kernel_skew, times_by_rank, totals_by_rank, with_collectives
+from .kernels import kernel_skew, times_by_rank, totals_by_rank, with_collectives, with_evenness
 from .matching import are_exchanges
 from .peers import peer_groups
 from .summary import judge_summaries
@@ -61,6 +61,7 @@ def skew_tables(
     times = with_collectives(times, recognised)
     totals = totals_by_rank(times)
     peers = peer_groups(times, lambda run_id: run_id in calls and are_exchanges(Calls(calls[run_id])))
+    peers = with_evenness(peers, times)
     findings = [*_structure(graph_skew), *totals.to_pylist(), *map(_span_figures, spans.to_pylist())]
     findings += peers.select(["run_id", "rank", "peer_group"]).to_pylist()
     matched = [COLLECTIVE_CALLS.empty()]

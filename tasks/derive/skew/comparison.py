@@ -19,6 +19,7 @@ class Comparison:
     compute_ratio: float | None
     excess_compute_ns: float | None
     thresholds: Thresholds
+    evenness: float | None = None  # as `with_evenness` defines it
 
     @property
     def late_share(self) -> float | None:
@@ -37,6 +38,13 @@ class Comparison:
     @property
     def is_slow(self) -> bool:
         return self.compute_ratio is not None and self.compute_ratio >= self.thresholds.compute_ratio
+
+    @property
+    def is_slow_in_some_launches_only(self) -> bool:
+        """Its quickest launches show under half of its kernels' slowdown."""
+        if self.evenness is None or self.compute_ratio is None:
+            return False
+        return self.compute_ratio * self.evenness**2 < 1
 
     @property
     def share_in_kernels(self) -> float | None:

@@ -11,7 +11,7 @@ _TIMES = f"""
     WITH known AS (
         FROM ({TIMES_WITH_MOMENTS})
         WHERE rank IS NOT NULL AND kernel IS NOT NULL AND launches > 0 AND total_ns BETWEEN 0 AND 1e16)
-    SELECT {", ".join(_KEYS)}, launches, total_ns, max_ns, m2_ns2 FROM ({pooled("known", _KEYS)})
+    SELECT {", ".join(_KEYS)}, launches, total_ns, min_ns, max_ns, m2_ns2 FROM ({pooled("known", _KEYS)})
     WHERE launches IS NOT NULL AND total_ns IS NOT NULL
 """
 _WITH_COLLECTIVES = """
@@ -25,6 +25,16 @@ _TOTALS = """
         TRY_CAST(sum(if(collective IS NULL, total_ns, 0)) AS BIGINT) AS compute_ns,
         TRY_CAST(sum(if(collective IS NULL, 0, total_ns)) AS BIGINT) AS comm_ns
     FROM times GROUP BY run_id, rank
+"""
+_EVENNESS = """
+    WITH ranks AS (
+        SELECT run_id, rank, ratio(sum(launches::HUGEINT * min_ns), sum(total_ns)) AS even_share
+        FROM times WHERE collective IS NULL GROUP BY run_id, rank HAVING count(min_ns) = count(*))
+    SELECT peers.*, ratio(even_share, median(even_share) OVER others) AS evenness
+    FROM peers LEFT JOIN ranks USING (run_id, rank)
+    WINDOW others AS (
+        PARTITION BY run_id, peer_group ORDER BY rank
+        ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE CURRENT ROW)
 """
 _KERNEL_SKEW = """
     WITH means AS (
@@ -66,6 +76,14 @@ def with_collectives(times: pa.Table, recognised: list[tuple[str, str]]) -> pa.T
 
 def totals_by_rank(times: pa.Table) -> pa.Table:
     return sql(_TOTALS, times=times)
+
+
+def with_evenness(peers: pa.Table, times: pa.Table) -> pa.Table:
+    """Adds `evenness`: the share of a rank's compute that it would keep if each launch were its kernel's quickest.
+
+    It is relative to the median peer's. A slow GPU leaves it at 1, and a few heavy launches lower it.
+    """
+    return sql(_EVENNESS, peers=peers, times=times)
 
 
 def kernel_skew(times: pa.Table, peers: pa.Table, ranks: pa.Table) -> pa.Table:

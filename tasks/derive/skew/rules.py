@@ -77,6 +77,12 @@ def is_within_noise(rank: Lateness) -> bool:
     return not rank.lasting_in
 
 
+def may_have_drawn_heavy_batches(rank: Lateness) -> bool:
+    """Real batches have long tails, so a rank can draw a few heavy steps running. A slow GPU slows every launch."""
+    is_by_kernels = "host" not in rank.lasting_in and cause_of(rank) == "slow_kernels"
+    return len(rank.gaps_ns) <= 5 and is_by_kernels and rank.found.is_slow_in_some_launches_only
+
+
 def shows_in_sends_only(rank: Lateness) -> bool:
     return rank.lead_ns < rank.found.threshold_ns / 4 and not rank.found.is_slow
 
@@ -116,6 +122,7 @@ DOUBTS = (
     Rule(takes_turns, False),
     Rule(is_too_short, None),
     Rule(is_within_noise, None),
+    Rule(may_have_drawn_heavy_batches, None),
 )
 SENDS_ONLY = Rule(shows_in_sends_only, None)
 # What keeps a rank under the threshold from being cleared.

@@ -46,6 +46,7 @@ _RANKS = f"""{_MIX},
             = (mix.run_id, mix.peer_group, mix.kernel, coalesce(mix.collective, ''))),
     ranks AS (
         SELECT run_id, rank, peer_group, any_value(group_size) - 1 AS peer_count,
+            any_value(evenness) AS evenness,
             any_value(captured) + stable_sum(offset_ns) AS captured,
             any_value(compute) + stable_sum(if(computes, offset_ns, 0)) AS compute,
             any_value(wait) + stable_sum(if(waits, offset_ns, 0)) AS wait,
@@ -122,4 +123,5 @@ def _comparison(row: Row, thresholds: Thresholds) -> Comparison:
             excess = max(excess, row["work"] - row["peer_work"])
     own_wait, peer_wait = (None, None) if row["wait"] is None else (max(row["wait"], 0), max(row["peer_wait"], 0))
     delay = max(0 if row["wait"] is None else row["peer_wait"] - row["wait"], excess or 0)
-    return Comparison(row["peer_count"], row["peer_captured"], own_wait, peer_wait, delay, ratio, excess, thresholds)
+    figures = own_wait, peer_wait, delay, ratio, excess
+    return Comparison(row["peer_count"], row["peer_captured"], *figures, thresholds, row["evenness"])

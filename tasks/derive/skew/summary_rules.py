@@ -67,6 +67,10 @@ def may_be_counted_often(rank: Totals) -> bool:
     return not found.is_slow and (found.compute_ratio or 1) > 1.02 and 0.1 <= (found.share_in_kernels or 0) < 0.5
 
 
+def may_have_drawn_heavy_batches(rank: Totals) -> bool:
+    return rank.found.is_slow and rank.found.is_slow_in_some_launches_only
+
+
 def may_be_chance(rank: Totals) -> bool:
     if has_slow_kernels(rank) or (rank.found.share_in_kernels or 0) >= 0.5:
         excess_ns = rank.found.excess_compute_ns or 0
@@ -107,6 +111,7 @@ DOUBTS = (
     Rule(paused_once, False),
     Rule(rests_on_one_launch, None),
     Rule(may_be_chance, None),
+    Rule(may_have_drawn_heavy_batches, None),
     Rule(waits_for_later_rank, None),
 )
 DOUBTS_OF_WAIT = (

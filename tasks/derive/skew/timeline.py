@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
@@ -43,7 +44,7 @@ def judge_timelines(
         for rank in ranks if len(ranks) > 1 else ():
             is_judged = rank in lateness and "wait_ns" in judged[rank]
             has_sends = bool(is_plain_send[calls.by_rank[rank]].any())
-            judged[rank] |= _verdict(lateness[rank], has_sends) if is_judged else {"evidence": POOR_MATCH}
+            judged[rank] |= _verdict(lateness[rank], peers[rank], has_sends) if is_judged else {"evidence": POOR_MATCH}
     for rank, cost_ns in _costs(judged, lateness, spans).items():
         judged[rank]["cost_ns"] = cost_ns
     if is_pipeline:
@@ -68,7 +69,8 @@ def _lateness(calls: Calls, matches: Matches, spans: dict[int, Row], thresholds:
     return dict(lateness_by_rank(Progress(calls, matches, spans), thresholds)) if len(spans) > 1 else {}
 
 
-def _verdict(rank: Lateness, has_sends: bool) -> Row:
+def _verdict(rank: Lateness, peer: Row, has_sends: bool) -> Row:
+    rank = replace(rank, found=replace(rank.found, evenness=peer["evenness"]))
     notes = [TYPICAL_STEP] if rank.is_typical_step else [] if rank.companions is None else [COMPANIONS]
     return verdict(rank.found, deciding_rule(rank, has_sends), cause_of(rank) if is_suspect(rank) else None, *notes)
 

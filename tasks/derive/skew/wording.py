@@ -15,6 +15,7 @@ REASONS = {
     "takes_turns": "the delay moves from rank to rank between steps: that is uneven work, and no rank's fault",
     "is_too_short": "the capture is too short to tell this from chance: capture three steps or more",
     "is_within_noise": "the ranks' steps vary too much to tell this from chance: capture more steps",
+    "may_have_drawn_heavy_batches": "only some launches are slow, as with heavy batches: capture a longer timeline",
     "shows_in_sends_only": "only pipeline sends show this, and they do not tell who is late",
     "keeps_nobody_waiting": "it is much slower by itself, though no captured collective shows its peers waiting for it",
     "started_late": "it came late to the only step, as it would with a late host or a profiler that started late",

@@ -65,6 +65,19 @@ def test_two_steps_are_enough(job):
     assert named(judge(traces_of(replace(job, steps=2, late_host={1: 30_000})))) == {1: "late_host"}
 
 
+def test_a_few_heavy_launches_name_nobody_in_a_short_capture():
+    job = Job(dp=4, style="blocking", steps=2, slow_kernels={1: 1.5})
+
+    def quicken_first_layer(rank, trace):
+        for kernel in kernels(trace)[:7] + kernels(trace, "grad")[:3] + kernels(trace, "bwd")[:1] if rank == 1 else ():
+            kernel["dur"] /= 1.5
+
+    assert named(judge(traces_of(job))) == {1: "slow_kernels"}
+    for from_summaries in (False, True):
+        tables = judge(edited(job, quicken_first_layer), from_summaries=from_summaries)
+        assert column(tables, "is_straggler") == [False, None, False, False]
+
+
 def test_one_step_does_not_clear_a_late_host():
     assert column(judge(traces_of(Job(tp=4, steps=1, late_host={1: 9000}))), "is_straggler") == [
         False,
