@@ -50,6 +50,9 @@ _CODES = pa.Table.from_pylist(
     ]
 )
 
+_IS_EARLIER = (
+    f"own.error = other.error AND other.position < own.position AND other.run_date >= own.run_date - {_WINDOW_DAYS}"
+)
 _FAULTS = f"""
 WITH years AS (
     -- Syslog states no year: take the latest that puts the line no later than a month after its file's date.
@@ -59,13 +62,17 @@ WITH years AS (
 ), bursts AS MATERIALIZED (
     SELECT * REPLACE (occurred_at + years AS occurred_at, last_occurred_at + years AS last_occurred_at),
         concat_ws('|', node, pci_bus_id, xid, sxid, is_fatal) AS error,
+        coalesce(time_bucket($gap, (occurred_at + years)::TIMESTAMP)::VARCHAR, uptime_ns::VARCHAR) AS slot,
         row_number() OVER (
             ORDER BY run_date, line_count DESC, occurred_at + years, uptime_ns, report_id, last_occurred_at
         ) AS position
     FROM years
-), firsts AS (
+), fresh AS MATERIALIZED (
+    -- Only for speed: most repeats begin together, and the join below compares every pair.
     FROM (FROM bursts WHERE list_contains($dates, run_date)) AS own ANTI JOIN bursts AS other
-    ON own.error = other.error AND other.position < own.position AND other.run_date >= own.run_date - {_WINDOW_DAYS}
+    ON {_IS_EARLIER} AND own.slot = other.slot
+), firsts AS (
+    FROM fresh AS own ANTI JOIN bursts AS other ON {_IS_EARLIER}
         AND coalesce(
             -- dmesg works its clock times out anew on each call, so they drift.
             other.occurred_at - $gap <= own.last_occurred_at AND own.occurred_at <= other.last_occurred_at + $gap,
