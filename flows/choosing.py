@@ -11,10 +11,11 @@ from ..tasks.dataset.index import Index
 from ..tasks.digest import number_of
 from ..tasks.extract.stamps import Extraction
 from ..tasks.identity.labels import outside_labels
+from ..tasks.identity.run_dates import is_plausible
 from ..tasks.labels import Given
 from ..tasks.sources.changes import Known, Reason, reason_to_read
 from ..tasks.sources.listing import SourceFile
-from ..tasks.sources.sources import ARCHIVE_ENDING
+from ..tasks.sources.sources import ARCHIVE_ENDING, Source
 from .request import Request
 
 _NOTHING_GIVEN = number_of(Given())
@@ -32,6 +33,7 @@ class Chosen(NamedTuple):
 class Choice:
     chosen: list[Chosen] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # by the reason, in words
+    latest_dates: dict[Source, str] = field(default_factory=dict)  # of the unchanged files
     earlier_problems: int = 0  # reports that were bad before, and have not changed
 
 
@@ -55,6 +57,7 @@ def choose(
             reason = "retry"
         if reason is None:
             unchanged.append(file.uri)
+            choice.latest_dates[file.source] = max(choice.latest_dates.get(file.source, ""), _delivered(stored))
             choice.skipped["forgotten" if stored and stored.is_forgotten else "unchanged"] += 1
             continue
         day, is_sure = _date_before_reading(file, stored, reason)
@@ -66,6 +69,10 @@ def choose(
     earlier = [*(known[uri] for uri in unchanged), *index.members(unchanged)]
     choice.earlier_problems = sum(stored.is_bad and request.window.holds(stored.run_date) for stored in earlier)
     return choice
+
+
+def _delivered(stored: Known | None) -> str:
+    return stored.run_date if stored and not stored.is_bad and is_plausible(stored.run_date) else ""
 
 
 def _date_before_reading(file: SourceFile, stored: Known | None, reason: Reason) -> tuple[str, bool]:

@@ -12,13 +12,11 @@ import typer
 
 from ..tasks.display import counted, printable
 from ..tasks.errors import PipelineError, WrongCall
-from ..tasks.options import Rules
 from ..tasks.storage.location import locate
 from . import arguments as given
 from .warm_start import start_importing
 
 if TYPE_CHECKING:
-    from ..tasks.storage.backend import Access
     from ..tasks.storage.store import Store
     from .request import Request
     from .summary import Summary
@@ -139,8 +137,9 @@ def inspect(
 ) -> None:
     """Say what one file is and holds."""
     from .inspection import inspect_file
+    from .opening import settings_of
 
-    outcome, lines = inspect_file(locate(file), *_settings(config, s3_endpoint))
+    outcome, lines = inspect_file(locate(file), *settings_of(config, s3_endpoint))
     for title, text in lines:
         print(f"{title:<9}{printable(text)}")
     if outcome.status in ("failed", "unrecognized") or (strict and outcome.status != "ok"):
@@ -249,31 +248,55 @@ def forget(
         raise PipelineError(failure)
 
 
+@app.command()
+def findings(
+    dataset: given.Dataset,
+    show_all: Annotated[bool, typer.Option("--all", help="Closed ones too.")] = False,
+    drain: Annotated[
+        bool, typer.Option("--drain", help="Only print the nodes to drain, as a Slurm host list.")
+    ] = False,
+    s3_endpoint: given.S3Endpoint = None,
+    config: given.Defaults = None,
+) -> None:
+    """List what to fix, the most costly first."""
+    from ..tasks.serve.listing import finding_lines, host_list, read_findings
+
+    found = [own for own in read_findings(_existing(dataset, config, s3_endpoint)) if own["is_open"] or show_all]
+    print(
+        host_list(own["subject"] for own in found if own["should_drain"]) if drain else "\n".join(finding_lines(found))
+    )
+
+
+@app.command()
+def resolve(
+    dataset: given.Dataset,
+    finding: Annotated[str, typer.Argument(metavar="FINDING", help="Its id, as `findings` prints it.")],
+    note: Annotated[str | None, typer.Option(metavar="TEXT", help="What was done.")] = None,
+    accept: Annotated[bool, typer.Option("--accept", help="For a regression: its level is the new normal.")] = False,
+    s3_endpoint: given.S3Endpoint = None,
+    config: given.Defaults = None,
+) -> None:
+    """Close a finding until newer evidence comes."""
+    from ..tasks.serve.listing import resolution_of
+    from .request import Request
+
+    store = _existing(dataset, config, s3_endpoint)
+    resolution, headline = resolution_of(store, finding, note, accept)
+    if failure := _run_plainly(Request("resolve", store.location, access=store.access, resolution=resolution)).failure:
+        raise PipelineError(failure)
+    print(f"Resolved: {printable(headline)}")
+
+
 def _pairs(labels: list[str] | None) -> dict[str, str]:
     if wrong := [label for label in labels or () if "=" not in label]:
         raise WrongCall(f"--label takes KEY=VALUE, not {wrong[0]!r}")
     return dict(label.split("=", 1) for label in labels or ())
 
 
-def _settings(config: str | None, s3_endpoint: str | None) -> tuple["Access", Rules]:
-    from ..tasks.storage.backend import Access
-
-    access, rules = Access(), None
-    if config:
-        from .settings import load_fleet
-
-        request = load_fleet(config).request("")
-        access, rules = request.access, request.rules
-    return replace(access, s3_endpoint=s3_endpoint or access.s3_endpoint), rules or Rules()
-
-
 def _existing(dataset: str, config: str | None, s3_endpoint: str | None) -> "Store":
-    from ..tasks.dataset.manifest import read_manifest
-    from ..tasks.storage.store import open_store
+    from .opening import existing_store
 
-    store = open_store(locate(dataset), _settings(config, s3_endpoint)[0])
-    read_manifest(store)
-    return store
+    return existing_store(dataset, config, s3_endpoint)
 
 
 def _run_plainly(request: "Request") -> "Summary":

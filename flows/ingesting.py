@@ -59,6 +59,8 @@ def ingest(
     progress: Progress,
 ) -> Ingested:
     filer = _Filer(dataset, index, request, sources, Ingested(choice))
+    for source, day in choice.latest_dates.items():
+        sources[source].delivered(day)
     archives = {
         own.file.uri for own in choice.chosen if own.reason == "relabelled" and own.known and filer.is_archive(own)
     }
@@ -172,6 +174,7 @@ class _Filer:
         for placed in (placed for placed in filed if placed.report.status != ARCHIVE):
             report = placed.report
             ingested.statuses[report.uri] = report.status
+            source.delivered(placed.run_date if report.captures else "")
             if is_by_product(report):
                 ingested.by_products.append(report.uri)
             elif report.status != "ok":

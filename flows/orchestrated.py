@@ -11,6 +11,7 @@ from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.events import emit_event
 from prefect.states import Completed
 
 from ..tasks.errors import Conflict, Forbidden, NotFound, StorageError
@@ -20,6 +21,7 @@ from .request import Options, Request, request_for
 from .summary import Incomplete, Summary
 
 _ARTIFACT_LINES = 200
+_EVENT_FIELDS = ("kind", "subject", "severity", "should_drain", "headline", "action")
 
 
 def _run_step(work: Callable[[], Counted]) -> State[Counted]:
@@ -93,11 +95,15 @@ def _run(request: Request) -> Summary:
     # Indented, the lines are a code block, in which file names cannot be markup.
     markdown = "\n".join(f"    {line}" for line in summary.lines()[-_ARTIFACT_LINES:])
     create_markdown_artifact(markdown, f"fleetprof-{request.command}", "What this run ingested and found")
+    for has_opened, finding in summary.changes:
+        resource = {"prefect.resource.id": f"fleetprof.finding.{finding['finding_id']}"}
+        payload = {name: finding.get(name) for name in _EVENT_FIELDS}
+        emit_event(f"fleetprof.finding.{'opened' if has_opened else 'closed'}", resource, payload=payload)
     if summary.failure:
         raise Incomplete(summary)
     return summary
 
 
 def _as_task(name: str, work: Callable[[], Result]) -> Result:
-    result: Result = _TASKS[name](work)
+    result: Result = _TASKS[name](work).result()
     return result

@@ -1,5 +1,6 @@
 """The order of steps, for every command that writes to a dataset."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -10,7 +11,7 @@ from typing import Protocol, TypeVar
 from ..tasks.dataset.commit import Dataset
 from ..tasks.dataset.format1 import migrate
 from ..tasks.dataset.index import Index
-from ..tasks.dataset.logbook import log_run
+from ..tasks.dataset.logbook import log_run, log_sources
 from ..tasks.dataset.manifest import FORMAT_VERSION, OpenRun
 from ..tasks.display import printable
 from ..tasks.errors import PipelineError
@@ -49,7 +50,7 @@ def run_pipeline(
         return _dry_run(request, summary, step)
     with ExitStack() as stack:
         pool = workers or stack.enter_context(closing(DaskWorkers(request.workers, request.scheduler)))
-        dataset, log = stack.enter_context(_as_only_writer(request, summary, pool, progress))
+        dataset, run = stack.enter_context(_as_only_writer(request, summary, pool, progress))
         found = step("discover", lambda: steps.discover(request))
         summary.sources, summary.files_found = list(found.sources.values()), len(found.files)
         step("recover", lambda: steps.recover(dataset, request))
@@ -60,11 +61,13 @@ def run_pipeline(
                 _choice(found, dataset, index, request), found.sources, dataset, index, request, pool, progress
             ),
         )
+        log_sources(dataset, run, summary.sources, request.is_whole_fleet)  # The findings read them.
         published = step("derive", lambda: steps.derive(dataset, index, request, pool, progress))
         summary.record(ingested, published)
-        log()  # before the report, which shows this call's sources
-        reported = step("report", lambda: steps.report(dataset, published.days, request, pool))
-        summary.findings, summary.warnings = reported.findings, summary.warnings + reported.warnings
+        _close(dataset, run, summary)
+        reported = step("report", lambda: steps.report(dataset, published.days, request, summary.sources, pool))
+        summary.findings, summary.changes = reported.findings, reported.changes
+        summary.warnings += reported.warnings
     return summary
 
 
@@ -92,8 +95,8 @@ def _dry_run(request: Request, summary: Summary, step: Step) -> Summary:
 @contextmanager
 def _as_only_writer(
     request: Request, summary: Summary, workers: Workers, progress: Progress
-) -> Iterator[tuple[Dataset, Callable[[], None]]]:
-    """Holds the lock. Yields a function that logs this call in the dataset; a failure is logged by itself."""
+) -> Iterator[tuple[Dataset, OpenRun]]:
+    """Holds the lock, and logs this call in the dataset if it fails."""
     store = open_store(request.dataset, request.access)
     Dataset(store, may_create=True)  # A place that cannot be used is refused before anything is put there.
     with writer_lock(store, request.lock_wait_seconds, progress.say) as check_held:
@@ -107,18 +110,19 @@ def _as_only_writer(
             log_run(dataset, stopped, "interrupted", "its process was stopped", [])
         run = OpenRun(uuid.uuid4().hex, request.command, datetime.now(UTC), version("fleetprof"))
         dataset.commit(open_run=run)
-
-        def log() -> None:
-            if dataset.manifest.has_litter or request.command in ("forget", "repair"):
-                dataset.sweep()
-            status = "incomplete" if summary.source_errors or summary.errors else "ok"
-            log_run(dataset, run, status, summary.failure, summary.sources)
-            dataset.commit(open_run=None)
-
         try:
-            yield dataset, log
+            yield dataset, run
         except Exception as error:
             with suppress(PipelineError):
                 log_run(dataset, run, "failed", printable(str(error)), summary.sources)
                 dataset.commit(open_run=None, has_litter=True)
             raise
+
+
+def _close(dataset: Dataset, run: OpenRun, summary: Summary) -> None:
+    if dataset.manifest.has_litter or run.command in ("forget", "repair"):
+        dataset.sweep()
+    status = "incomplete" if summary.source_errors or summary.errors else "ok"
+    log_run(dataset, run, status, summary.failure, summary.sources)
+    is_success = status == "ok" and summary.sources
+    dataset.commit(open_run=None, last_success=time.time() if is_success else dataset.manifest.last_success)

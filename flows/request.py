@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
+from ..tasks.dataset.manifest import Resolution
 from ..tasks.dataset.selection import Selection
 from ..tasks.errors import WrongCall
 from ..tasks.identity.layout import layout_pattern
@@ -46,6 +47,10 @@ class Request:
     export_command: tuple[str, ...] = ()
     retention_days: int | None = None
     to_forget: Selection | None = None
+    resolution: Resolution | None = None
+    is_whole_fleet: bool = False  # It takes all that is new in all configured sources.
+    alerts_env: str | None = None
+    metrics_file: str | None = None
 
 
 class Options(NamedTuple):
@@ -100,9 +105,9 @@ def request_for(
         workers=workers or base.workers,
         scheduler=scheduler or (None if workers else base.scheduler),
     )
-    if base.retention_days and command != "backfill" and not (sources or out or since or until):
-        first_kept = datetime.now(UTC).date() - timedelta(base.retention_days)
-        request = replace(request, to_forget=Selection(until=first_kept - timedelta(1)))
+    if command != "backfill" and not (sources or out or since or until):
+        last = base.retention_days and datetime.now(UTC).date() - timedelta(base.retention_days + 1)
+        request = replace(request, is_whole_fleet=True, to_forget=Selection(until=last) if last else None)
     if inside := next((source for source in request.sources if _is_within(source.location, request.dataset)), None):
         raise WrongCall(f"the source {inside.location} is the dataset or inside it: give --out a place of its own")
     return request

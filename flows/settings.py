@@ -184,6 +184,14 @@ class Retention(Section):
     days: Annotated[int, Field(gt=0, le=36_600)] | None = None
 
 
+class Alerts(Section):
+    urls_env: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None
+
+
+class Metrics(Section):
+    file: Place | None = None
+
+
 class Fleet(Section):
     dataset: Place
     sources: Annotated[list[SourceSection], Field(min_length=1)]
@@ -199,6 +207,8 @@ class Fleet(Section):
     export: Export = Export()
     retention: Retention = Retention()
     report: Report = Report()
+    alerts: Alerts = Alerts()
+    metrics: Metrics = Metrics()
 
     def request(self, command: str) -> Request:
         for address in filter(None, (self.cluster.scheduler, self.s3.endpoint)):
@@ -227,6 +237,8 @@ class Fleet(Section):
             report_days=self.report.days,
             export_command=tuple(shlex.split(self.export.nsys_rep or "")),
             retention_days=self.retention.days,
+            alerts_env=self.alerts.urls_env,
+            metrics_file=self.metrics.file,
         )
 
 

@@ -15,12 +15,16 @@ from ..tasks.dataset.publish import Published, create_tables, publish
 from ..tasks.dataset.verify import plan_repair
 from ..tasks.display import counted
 from ..tasks.identity.run_dates import is_plausible
+from ..tasks.serve.alerts import Change
 from ..tasks.serve.report.deliver import closing_words, deliver_report
 from ..tasks.sources.listing import SourceFile, list_sources
 from ..tasks.sources.sources import Source
 from ..tasks.workers import WorkerDied, Workers
+from .announcing import announce
 from .progress import Progress
 from .request import Request
+
+_FINDINGS_LISTED = 5
 
 
 class Discovered(NamedTuple):
@@ -40,10 +44,11 @@ class Recovered(NamedTuple):
 class Reported(NamedTuple):
     findings: list[str]
     warnings: list[str]
+    changes: list[Change]
 
     @property
     def counts(self) -> Mapping[str, int]:
-        return {"findings": len(self.findings), "warnings": len(self.warnings)}
+        return {"findings": len(self.findings), "warnings": len(self.warnings), "changes": len(self.changes)}
 
 
 def discover(request: Request) -> Discovered:
@@ -65,7 +70,8 @@ def recover(dataset: Dataset, request: Request) -> Recovered:
         plan_repair(dataset)
     if dataset.manifest.identity != identity.VERSION:
         regroup(dataset)
-    dataset.update(rules=request.rules or dataset.manifest.rules)
+    resolutions = [*dataset.manifest.resolutions, *filter(None, [request.resolution])]
+    dataset.update(rules=request.rules or dataset.manifest.rules, resolutions=list(dict.fromkeys(resolutions)))
     create_tables(dataset)
     return Recovered({"dates left open": len(dataset.manifest.stale_days)})
 
@@ -80,13 +86,19 @@ def derive(dataset: Dataset, index: Index, request: Request, workers: Workers, p
     return publish(dataset, index.weights, workers)
 
 
-def report(dataset: Dataset, days: Sequence[str], request: Request, workers: Workers) -> Reported:
+def report(
+    dataset: Dataset, days: Sequence[str], request: Request, sources: Sequence[SourceOutcome], workers: Workers
+) -> Reported:
+    still_open, changes, warnings = announce(dataset, request, sources)
+    lines = [finding["headline"] for finding in still_open[:_FINDINGS_LISTED]]
+    if more := still_open[_FINDINGS_LISTED:]:
+        lines.append(f"`fleetprof findings` lists {len(more):,} more.")
     held = sorted(day for day, own in dataset.manifest.days.items() if own.has_reports and is_plausible(day))
     touched = sorted(set(days).intersection(held))
-    reported = Reported([], [])
     for _, words in workers.map(partial(closing_words, dataset.store, held), [touched] if touched else []):
-        reported = reported if isinstance(words, WorkerDied) else Reported(*words)
+        if not isinstance(words, WorkerDied):
+            lines, warnings = lines + words[0], warnings + words[1]
     if request.report:
         since = date.fromisoformat(held[-1]) - timedelta(request.report_days - 1) if held else None
         deliver_report(dataset.store, request.report, since, None)
-    return reported
+    return Reported(lines, warnings, changes)

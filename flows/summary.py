@@ -7,6 +7,7 @@ from ..tasks.dataset.logbook import SourceOutcome
 from ..tasks.dataset.publish import Published
 from ..tasks.display import counted, printable
 from ..tasks.errors import PipelineError
+from ..tasks.serve.alerts import Change
 from .ingesting import Ingested
 from .request import Request
 
@@ -32,6 +33,7 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
     planned: list[tuple[str, str, str]] = field(default_factory=list)  # reason, run date, file
     findings: list[str] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)  # the findings that opened or closed since a flow last ran
     report: str | None = None
 
     @classmethod

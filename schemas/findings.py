@@ -29,9 +29,7 @@ SYMPTOMS = Table(
         GPU,
         Column("detail", "string", "What was seen, in a few words."),
         Column("lost_share", "double", "The share of the job's step that it costs."),
-        Column("gpu_count", "int64", "GPUs in the job."),
-        Column("scheduler_id", "string", "The job's allocation; joins `scheduler_jobs`."),
-        Column("logged_ns", "int64", "The time of all steps in the job's log."),
+        Column("is_shared", "bool", "Other nodes took part, and any of them may be the one at fault."),
     ),
 )
 PASSED_CHECKS = Table(

@@ -17,11 +17,13 @@ _MEASUREMENT = (
     Column(
         "metric",
         "string",
-        "`step_ns`, `allreduce_mean_ns`, `allreduce_within_cv`, `kernel_mean_ns`, `busbw_gbps` or `model_bytes`.",
+        "`step_ns`, `allreduce_mean_ns`, `allreduce_within_cv`, `kernel_mean_ns`, `compute_mean_ns`, "
+        "`busbw_gbps` or `model_bytes`.",
     ),
     Column("subject", "string", "The kernel, or the benchmark and its message size; null for the other metrics."),
     Column("value", "double", "The run's figure, in the unit that ends `metric`."),
     BASIS,
+    Column("share", "double", "For a kernel: its share of the run's kernel time outside collectives."),
 )
 
 RUN_METRICS = Table(

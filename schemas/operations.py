@@ -41,6 +41,8 @@ SOURCE_RUNS = Table(
         FILES_READ,
         FILES_DEFERRED,
         Column("newest_file_at", "timestamp", "Latest modification time among the files listed."),
+        Column("latest_run_date", "date", "Latest run date among those files."),
+        Column("is_whole_fleet", "bool", "The call covered all sources of a fleet.toml, as a nightly does."),
     ),
 )
 

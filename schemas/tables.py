@@ -3,6 +3,7 @@
 from . import (
     benchmarks,
     collectives,
+    findings,
     graphs,
     hardware,
     history,
@@ -61,6 +62,10 @@ _TABLES: tuple[Table, ...] = (
     *hardware.TABLES,
     *scheduler.TABLES,
     *history.TABLES,
+    *findings.TABLES,
     *operations.TABLES,
 )
-TABLES = {table.name: published(table) for table in _TABLES}
+# These only link runs to other things, or their run is a snapshot or a dump, and no job's.
+_OF_NO_JOB = {"reports", "run_reports", "run_labels", "finding_runs"}
+_OF_NO_JOB |= {table.name for module in (hardware, scheduler) for table in (*module.FACTS, *module.TABLES)}
+TABLES = {table.name: table if table.name in _OF_NO_JOB else published(table) for table in _TABLES}

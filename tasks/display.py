@@ -25,6 +25,20 @@ def byte_size(count: float) -> str:
     return f"{count:.0f} B"
 
 
+def shortened(name: object, length: int = 60) -> str:
+    text = printable(str(name))
+    if len(text) <= length:
+        return text
+    if "/" not in text.partition(" ")[0]:
+        return text[: length - 1] + "…"
+    end = text[1 - length :]  # Paths differ at their ends.
+    return "…" + end[max(end.find("/"), 0) :]
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < abs(share) < 0.0995 else f"{share:,.0%}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -10,7 +10,7 @@ from ...schemas.common import OWNERS
 from ...schemas.declare import RUN_DATE
 from ...schemas.models import MODEL_TENSORS, VARIANT_TENSORS
 from ..derive import registry
-from ..derive.derivation import Derivation, Tables, derive
+from ..derive.derivation import Derivation, Narrowing, Tables, derive
 from ..derive.registry import TABLES, of_scope
 from ..extract.packs import fetch_facts, unpack
 from ..identity.models import Model, Weights
@@ -29,19 +29,26 @@ def inputs_of(derivations: Sequence[Derivation]) -> list[str]:
 
 
 def build_dates(
-    units: Sequence[Unit], names: Sequence[str], given: Tables, inputs: Inputs, store: Store, thresholds: Thresholds
+    units: Sequence[Unit],
+    days: Sequence[str],
+    names: Sequence[str],
+    given: Tables,
+    inputs: Inputs,
+    store: Store,
+    thresholds: Thresholds,
 ) -> list[Built]:
     """Runs the derivations of these names, which have one scope. `given` are inputs that no file holds."""
     derivations = [own for own in registry.DERIVATIONS if own.name in names]
-    scope, dates = derivations[0].scope, [date.fromisoformat(unit.day) for unit in units if unit.day]
+    scope, dates = derivations[0].scope, [date.fromisoformat(day) for day in days]
     tables, owners = dict(given), [OWNERS.empty()]
     for name in (name for name in inputs_of(derivations) if name not in given):
-        column, other = derivations[0].narrowed.get(name, ("", ""))
-        rows = _read(store, name, inputs, column, tables[other][column].unique() if other else None)
+        rows = _read(store, name, inputs, _wanted(derivations[0].narrowed.get(name), tables))
         if set(OWNERS.schema.names) <= set(rows.column_names):
             owners.append(rows.group_by(OWNERS.schema.names, use_threads=False).aggregate([]))
-        tables[name] = rows.drop_columns([*TABLES[name].added, *[RUN_DATE.name] * (scope == "date")])
-    made = derive(derivations, tables, thresholds, **({"dates": dates} if scope == "window" else {}))
+        tables[name] = rows.drop_columns(
+            [*TABLES[name].added * (scope != "history"), *[RUN_DATE.name] * (scope == "date")]
+        )
+    made = derive(derivations, tables, thresholds, **({"dates": dates} if scope != "date" else {}))
 
     def of_unit(unit: Unit) -> Tables:
         outputs = {name: made[name] for name in _outputs_of(derivations)}
@@ -87,17 +94,26 @@ def _outputs_of(derivations: Sequence[Derivation]) -> list[str]:
     return [table.name for derivation in derivations for table in derivation.outputs]
 
 
-def _read(store: Store, table: str, inputs: Inputs, column: str, wanted: pa.Array | None) -> pa.Table:
-    """With a `run_date` column; and with `wanted`, only the rows that have one of those values in `column`."""
+def _wanted(narrowing: Narrowing | None, tables: Tables) -> pc.Expression | bool:
+    if narrowing is None:
+        return True
+    values = pa.concat_arrays([tables[name][narrowing.column].unique().drop_null() for name in narrowing.inputs])
+    columns = (narrowing.column, narrowing.other_column or narrowing.column)
+    return bool(len(values)) and pc.field(columns[0]).isin(values) | pc.field(columns[1]).isin(values)
+
+
+def _read(store: Store, table: str, inputs: Inputs, wanted: pc.Expression | bool) -> pa.Table:
+    """With a `run_date` column."""
 
     def read(file: tuple[str, str]) -> pa.Table:
         rows = TABLES[table].conform(read_file(store, file[1]))
-        rows = rows if wanted is None else rows.filter(pc.is_in(rows[column], wanted.drop_null()))
+        rows = rows if wanted is True else rows.filter(wanted)
         return rows.append_column(RUN_DATE.name, pa.repeat(date.fromisoformat(file[0]), rows.num_rows))
 
     files = [(day, place) for (day, _), staged in sorted(inputs.items()) for place in staged.places(table)]
-    is_needed = wanted is None or len(wanted) > wanted.null_count
-    return pa.concat_tables([TABLES[table].dated.empty(), *store.each(read, files * is_needed)]).combine_chunks()
+    return pa.concat_tables(
+        [TABLES[table].dated.empty(), *store.each(read, files * (wanted is not False))]
+    ).combine_chunks()
 
 
 def _variant(model: str, digest: str, files: Sequence[Weights], captures: Sequence[Capture]) -> pa.Table:

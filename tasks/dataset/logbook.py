@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,10 +11,12 @@ from ...schemas.declare import Table
 from ...schemas.operations import PIPELINE_RUNS, SOURCE_RUNS
 from ..display import printable
 from ..errors import NotFound
-from ..storage.store import Store
+from ..identity.run_dates import is_plausible
 from .commit import Dataset
 from .files import WHOLE, file_name, read_file, stage_files
 from .manifest import OpenRun, Pending
+
+_COUNTS = ("files_found", "files_read", "files_deferred")
 
 
 @dataclass
@@ -26,6 +28,11 @@ class SourceOutcome:
     errors: list[str] = field(default_factory=list)
     files_read: int = 0
     files_deferred: int = 0
+    latest_run_date: str = ""
+
+    def delivered(self, day: str) -> None:
+        if day > self.latest_run_date and is_plausible(day):
+            self.latest_run_date = day
 
     @property
     def message(self) -> str | None:
@@ -33,38 +40,44 @@ class SourceOutcome:
         return errors[0] + (f" (and {len(errors) - 1:,} more)" if errors[1:] else "") if errors else None
 
 
+def log_sources(dataset: Dataset, run: OpenRun, sources: Sequence[SourceOutcome], is_whole_fleet: bool) -> None:
+    rows = [
+        {
+            **{name: getattr(source, name) for name in (*_COUNTS, "source", "node", "newest_file_at", "message")},
+            "status": "failed" if source.errors else "ok",
+            "latest_run_date": date.fromisoformat(source.latest_run_date) if source.latest_run_date else None,
+            "is_whole_fleet": is_whole_fleet,
+        }
+        for source in sources
+    ]
+    if rows:
+        _log(dataset, run, SOURCE_RUNS, rows)
+
+
 def log_run(dataset: Dataset, run: OpenRun, status: str, message: str | None, sources: Sequence[SourceOutcome]) -> None:
-    """Logging the same run again replaces its rows."""
-    dataset.settle()
-    store = dataset.store
-    shared = {"pipeline_run_id": run.pipeline_run_id, "started_at": run.started_at}
-    counts = ("files_found", "files_read", "files_deferred")
-    own = {
-        **shared,
-        **{name: sum(getattr(source, name) for source in sources) if sources else None for name in counts},
+    row = {
+        **{name: sum(getattr(source, name) for source in sources) if sources else None for name in _COUNTS},
         "command": run.command,
         "finished_at": None if status == "interrupted" else datetime.now(UTC),
         "status": status,
         "message": message,
         "version": run.version,
     }
-    by_source = [
-        {
-            **shared,
-            **{name: getattr(source, name) for name in (*counts, "source", "node", "newest_file_at", "message")},
-            "status": "failed" if source.errors else "ok",
-        }
-        for source in sources
-    ]
-    contents = store.each(lambda log: _appended(store, run, *log), [(PIPELINE_RUNS, [own]), (SOURCE_RUNS, by_source)])
-    staged = stage_files(store, dict(contents), dataset.manifest.files)
-    dataset.commit(Pending(moves=staged.moves), files=dataset.manifest.files | staged.files)
+    _log(dataset, run, PIPELINE_RUNS, [row])
 
 
-def _appended(store: Store, run: OpenRun, table: Table, rows: Sequence[Mapping[str, object]]) -> tuple[str, pa.Table]:
+def _log(dataset: Dataset, run: OpenRun, table: Table, rows: Sequence[Mapping[str, object]]) -> None:
+    """Logging the same run again replaces its rows."""
+    dataset.settle()
     name = file_name(table, run.started_at.date().isoformat(), WHOLE)
     try:
-        earlier = table.conform(read_file(store, name)).filter(pc.field("pipeline_run_id") != run.pipeline_run_id)
+        earlier = table.conform(read_file(dataset.store, name)).filter(
+            pc.field("pipeline_run_id") != run.pipeline_run_id
+        )
     except NotFound:
         earlier = table.empty()
-    return name, pa.concat_tables([earlier, table.from_rows(rows)]).combine_chunks()
+    own = table.from_rows({**row, "pipeline_run_id": run.pipeline_run_id, "started_at": run.started_at} for row in rows)
+    staged = stage_files(
+        dataset.store, {name: pa.concat_tables([earlier, own]).combine_chunks()}, dataset.manifest.files
+    )
+    dataset.commit(Pending(moves=staged.moves), files=dataset.manifest.files | staged.files)

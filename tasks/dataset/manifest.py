@@ -93,6 +93,7 @@ class Manifest(msgspec.Struct, frozen=True):
     pending: Pending = Pending()
     open_run: OpenRun | None = None
     has_litter: bool = False  # a run ended early, and may have left objects that nothing names
+    last_success: float | None = None  # when a call last read all of its sources, in seconds since 1970
     resolutions: list[Resolution] = []
     announced: dict[str, dict[str, str]] = {}  # by audience, the open findings that it knows of, with their subjects
 

@@ -13,6 +13,7 @@ from ..derive.registry import TABLES, of_scope
 from ..digest import digest_of
 from ..errors import NotFound, PipelineError
 from ..identity.models import Model
+from ..identity.run_dates import is_plausible
 from ..options import Rules
 from ..workers import Task, WorkerDied
 from .build import Inputs, build_dates, build_models, inputs_of
@@ -38,7 +39,9 @@ class Step(NamedTuple):
 
 def recipes(rules: Rules) -> dict[str, str]:
     """For each kind of unit, a digest of the code and the settings that its rows depend on."""
-    by_kind = {scope: recipe_of(of_scope(scope), rules.thresholds) for scope in _SCOPES_DERIVED_TOGETHER}
+    by_kind: dict[str, str] = {
+        scope: recipe_of(of_scope(scope), rules.thresholds) for scope in _SCOPES_DERIVED_TOGETHER
+    }
     alone = {own.name: recipe_of([own], rules.thresholds) for own in (*of_scope("window"), *of_scope("history"))}
     derived = {table.name for derivation in registry.DERIVATIONS for table in derivation.outputs}
     stated = {name: table.schema.names for name, table in TABLES.items() if name not in derived}
@@ -54,6 +57,7 @@ class Plan:
         self._dataset, self._manifest = dataset, dataset.manifest
         self._recipes = recipes(dataset.manifest.rules)
         self._writers: dict[tuple[str, str], set[str]] = defaultdict(set)  # by date and table, the steps that write it
+        self._dates = [day for day, own in sorted(self._manifest.days.items()) if own.has_reports and is_plausible(day)]
         self.steps: dict[str, Step] = {}
         self.ledgers: dict[str, Ledger] = {}
         self._load(_within(self._manifest.days, days, range(-1, 2)))
@@ -95,7 +99,7 @@ class Plan:
     def _add_history(self, derivation: Derivation) -> None:
         given = {name: rows for name, rows in self._manifest.tables().items() if name in derivation.inputs}
         logs = {name: record for name, record in self._manifest.files.items() if table_of(name) in derivation.inputs}
-        inputs = self._recipes[derivation.name], logs, [rows.to_pylist() for rows in given.values()]
+        inputs = self._recipes[derivation.name], self._dates, logs, [rows.to_pylist() for rows in given.values()]
         unit, is_stale = self._unit(WHOLE, derivation.name, *inputs)
         if is_stale or self._needs(self._manifest.days, derivation.inputs):
             self._load(self._manifest.days)
@@ -130,7 +134,13 @@ class Plan:
         published |= {(partition_of(name), name): Staged({name: record}, {}) for name, record in (logs or {}).items()}
         store, thresholds = self._dataset.store, self._manifest.rules.thresholds
         build = partial(
-            build_dates, units, [own.name for own in derivations], given, store=store, thresholds=thresholds
+            build_dates,
+            units,
+            [unit.day for unit in units if unit.day] or self._dates,
+            [own.name for own in derivations],
+            given,
+            store=store,
+            thresholds=thresholds,
         )
         outputs = [table.name for own in derivations for table in own.outputs]
         self._add(key, units, partial(_with_inputs, build, published), self._needs(days, tables), outputs)

@@ -12,7 +12,7 @@ from ..errors import PipelineError
 from ..identity.models import Weights, models_in
 from ..workers import WorkerDied, Workers
 from .commit import Dataset
-from .files import placeholder_name, stage_files
+from .files import WHOLE, placeholder_name, stage_files
 from .manifest import Ledger, Pending
 from .objects import places_of, save_object
 from .parts import is_part
@@ -46,7 +46,10 @@ def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> P
     days = {*manifest.stale_days, *manifest.retry_days} if recipe == manifest.recipe else set(manifest.days)
     plan = Plan(dataset, days, models_in(weights))
     steps, ledgers = plan.steps, plan.ledgers
-    values = workers.compute({key: step.task for key, step in steps.items()})
+    graph = {key: step.task for key, step in steps.items()}
+    # On a night with nothing new only the findings are left, which is not worth starting a cluster for.
+    is_quiet = all(unit.partition == WHOLE and not step.task.needs for step in steps.values() for unit in step.units)
+    values = {key: task.call() for key, task in graph.items()} if is_quiet else workers.compute(graph)
     built: list[Built] = []
     for key, step in steps.items():
         died = [Built.failed(unit, "workers keep dying on them: give them more memory") for unit in step.units]

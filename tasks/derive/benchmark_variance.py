@@ -15,7 +15,7 @@ WITH measured AS (
         count(*) FILTER (is_sound) AS measurements,
         list_sort(list(time_ns) FILTER (is_sound)) AS times,
         list_sort(list(busbw_gbps) FILTER (is_sound)) AS bandwidths,
-        (max((time_ns, run_id)) FILTER (is_sound))[2] AS slowest_run_id
+        (max((time_ns, run_id)) FILTER (is_sound AND time_ns IS NOT NULL))[2] AS slowest_run_id
     FROM (SELECT *, is_failed IS NOT TRUE AND has_wrong_values IS NOT TRUE AS is_sound FROM benchmarks)
     GROUP BY ALL
 )

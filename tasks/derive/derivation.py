@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -17,9 +17,17 @@ Scope = Literal["run", "date", "model", "window", "history"]
 Tables = dict[str, pa.Table]
 
 
+class Narrowing(NamedTuple):
+    """Of a large input, only the rows whose `column` or `other_column` is in that `column` of earlier `inputs`."""
+
+    column: str
+    inputs: Sequence[str]
+    other_column: str | None = None
+
+
 @dataclass(frozen=True)
 class Derivation:
-    """`function` is given the inputs in order; `thresholds=` if it has settings; and for a window, `dates=`.
+    """`function` is given the inputs in order; `thresholds=` if it has settings; and for a window or history, `dates=`.
 
     It is not called where all inputs are empty. It returns its one output, or its outputs by name.
     An output that no schema publishes only feeds others.
@@ -34,8 +42,7 @@ class Derivation:
     settings: Sequence[str] = ()  # fields of `Thresholds`
     window_days: int = 0  # how far a window looks back
     later_days: int = 0  # and ahead
-    # For large inputs: only the rows whose value in a column is also in an earlier input. By table: column, input.
-    narrowed: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    narrowed: Mapping[str, Narrowing] = field(default_factory=dict)  # by input
 
     def own_settings(self, thresholds: Thresholds) -> dict[str, float]:
         return {name: getattr(thresholds, name) for name in self.settings}

@@ -27,8 +27,8 @@ WITH by_host AS (
     SELECT rank_skew.node,
         count(DISTINCT run_id) AS judged_runs,
         count(DISTINCT run_id) FILTER (is_straggler) AS straggler_runs,
-        count(DISTINCT job) AS judged_jobs,
-        count(DISTINCT job) FILTER (is_straggler) AS straggler_jobs,
+        count(DISTINCT runs.job) AS judged_jobs,
+        count(DISTINCT runs.job) FILTER (is_straggler) AS straggler_jobs,
         max(late_share) AS worst_late_share,
         max(compute_ratio) AS worst_compute_ratio,
         CASE WHEN bool_or(is_straggler) THEN try_cast(sum(cost_ns) AS BIGINT) ELSE 0 END AS cost_ns

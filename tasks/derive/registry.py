@@ -11,6 +11,7 @@ from .derivation import Derivation, Scope, in_order
 _MODULES = (
     "benchmark_variance",
     "collectives",
+    "findings",
     "gpu_faults",
     "graph_skew",
     "kernel_stats",
@@ -22,13 +23,14 @@ _MODULES = (
     "scheduler_jobs",
     "steps",
     "stragglers",
+    "symptoms",
 )
 
 _PLUGGED = plugged_in("fleetprof.derivations", Derivation)
 DERIVATIONS = in_order([*(import_module(f".{name}", __package__).DERIVATION for name in _MODULES), *_PLUGGED])
 TABLES = (
     tables.TABLES
-    | {facts.name: published(facts.table) for facts in PUBLISHED_FACTS}
+    | {facts.name: published(facts.table) for facts in PUBLISHED_FACTS if facts.name not in tables.TABLES}
     | {table.name: published(table) for derivation in _PLUGGED for table in derivation.outputs}
 )
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from ...schemas.benchmarks import COLLECTIVE_BENCHMARKS
 from ...schemas.kernels import KERNEL_TIMES
 from ...schemas.models import MODEL_TENSORS
 from ..labels import Given
@@ -39,6 +40,12 @@ class Totals(NamedTuple):
         launches, total_ns = (pc.sum(kernel_times[name]).as_py() or 0 for name in ("launches", "total_ns"))
         return cls(launches, total_ns, pc.unique(kernel_times["basis"]).to_pylist() == ["exact"])
 
+    @classmethod
+    def of_benchmark(cls, rows: pa.Table | None) -> "Totals | None":
+        if rows is None or rows["size_bytes"].null_count:
+            return None
+        return cls(len(rows), pc.sum(pc.coalesce(rows["time_ns"], rows["cpu_time_ns"])).as_py() or 0, True)
+
     def agrees_with(self, other: "Totals") -> bool:
         gap = abs(self.total_ns - other.total_ns) / max(self.total_ns, other.total_ns, 1)
         return (gap <= 0.02 and self.launches == other.launches) if self.is_exact and other.is_exact else gap <= 0.25
@@ -60,7 +67,7 @@ class Outline(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return cls(
             msgspec.structs.replace(capture.about, attributes={}, batch_settings={}),
             tuple(sorted(capture.tables)),
-            Totals.of(times) if times else None,
+            Totals.of(times) if times else Totals.of_benchmark(capture.tables.get(COLLECTIVE_BENCHMARKS.name)),
             any(map(_COLLECTIVE_HINT.search, filter(None, kernels))),
             tensor_digest(tensors, capture.about.shard or Shard()) if tensors else None,
         )

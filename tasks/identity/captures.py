@@ -59,7 +59,10 @@ class Rendering:
         return report.status == "ok", is_exact, self.has_timeline, self.tells_ranks, size
 
     def shows_same_as(self, other: "Rendering") -> bool:
-        if not (self.totals and other.totals):
+        own_pids, other_pids = ({p.pid for p in each.about.processes if p.pid} for each in (self, other))
+        # A benchmark gives much the same figures each time it runs, but not the same process ids.
+        is_repeat = self.about.is_whole_job and own_pids and other_pids and own_pids.isdisjoint(other_pids)
+        if is_repeat or not (self.totals and other.totals):
             return False
         return self.totals.agrees_with(other.totals) or any(
             cut.placed.report.status == "partial" and cut.totals and whole.totals and cut.totals[1] < whole.totals[1]

@@ -1,5 +1,6 @@
 """The reports that take an earlier date than their own, to stay with the rest of their run."""
 
+import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 
@@ -16,7 +17,7 @@ _FIRST_PLAUSIBLE = "2010-01-01"
 
 def is_plausible(day: str) -> bool:
     """Tomorrow is, since paths are dated in any time zone."""
-    return _FIRST_PLAUSIBLE <= day <= str(datetime.now(UTC).date() + timedelta(1))
+    return _FIRST_PLAUSIBLE <= day <= time.strftime("%Y-%m-%d", time.gmtime(time.time() + 86_400))
 
 
 def midnight_near(placed: Placed) -> date | None:

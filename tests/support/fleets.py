@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from fleetprof.schemas.tables import TABLES
 from fleetprof.tasks.dataset.files import file_name, stage_files
-from fleetprof.tasks.dataset.manifest import MANIFEST, Manifest
+from fleetprof.tasks.dataset.manifest import FORMAT_VERSION, MANIFEST, Manifest
 from fleetprof.tasks.serve.query.database import open_database, rows_of
 
 from .pipeline import ingest, store_of
@@ -43,10 +43,13 @@ def example_dataset():
     return Path(_scratch.name).resolve()
 
 
-def dataset_of(out, **tables):
-    """A store with these rows, each of which also gives its partition. A table is dictionaries or an Arrow table."""
+def dataset_of(out, format_version=FORMAT_VERSION, **tables):
+    """A store with these rows, each of which also gives its partition. A table is dictionaries or an Arrow table.
+
+    Of format 1, its findings are derived when it is opened.
+    """
     store = store_of(out)
-    store.write(MANIFEST, msgspec.json.encode(Manifest()))
+    store.write(MANIFEST, msgspec.json.encode(Manifest(format_version)))
     for name, given in tables.items():
         table, key = TABLES[name], TABLES[name].partition.name
         rows = given if isinstance(given, pa.Table) else pa.Table.from_struct_array(pa.array(given))

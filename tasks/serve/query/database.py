@@ -10,10 +10,12 @@ import duckdb
 
 from ....schemas.ddl import duckdb_type, quoted
 from ....schemas.declare import RUN_DATE, Table
-from ...dataset.manifest import read_manifest
-from ...derive.registry import TABLES
+from ...dataset.manifest import Manifest, read_manifest
+from ...derive.derivation import Derivation, derive
+from ...derive.registry import DERIVATIONS, TABLES
 from ...display import printable
 from ...errors import StorageError
+from ...identity.run_dates import is_plausible
 from ...sql import connect
 from ...storage.backend import Listed
 from ...storage.store import Store
@@ -22,6 +24,8 @@ from .views import VIEWS
 
 Row = dict[str, Any]
 
+_FINDING_TABLES = {"findings", "finding_runs"}
+_LATER_THAN_FORMAT_1 = [own for own in DERIVATIONS if own.name in ("symptoms", "findings")]
 _REMOTE_THREADS = 16  # they mostly wait for the network
 
 
@@ -34,8 +38,9 @@ def open_database(
     needed: Iterable[str] = (*TABLES, *VIEWS),
 ) -> duckdb.DuckDBPyConnection:
     """The `needed` tables and views. With `dates`, no other partition is even listed. Model tables have no dates."""
-    read_manifest(store)
-    names = _with_inputs(needed)
+    manifest, names = read_manifest(store)[0], _with_inputs(needed)
+    late = [own for own in _LATER_THAN_FORMAT_1 if manifest.format_version == 1 and names & _FINDING_TABLES]
+    names |= {name for own in late for name in own.inputs}
     tables = [table for table in TABLES.values() if table.name in names]
     listed = _list_files(store, tables, dates, since or date.min, until or date.max)
     database = connect(None if store.location.is_local else _REMOTE_THREADS)
@@ -46,6 +51,8 @@ def open_database(
     )
     for table in tables:
         _bind(database, table, [name for name in listed if name.startswith(f"{table.name}/")])
+    if late:
+        _derive_in_memory(database, late, manifest)
     for name, query in VIEWS.items():
         if name in names:
             database.execute(f"CREATE VIEW {name} AS {query}")
@@ -93,6 +100,20 @@ def _with_inputs(needed: Iterable[str]) -> set[str]:
         if name in names:
             names |= mentioned(VIEWS[name])
     return names
+
+
+def _derive_in_memory(database: duckdb.DuckDBPyConnection, derivations: list[Derivation], manifest: Manifest) -> None:
+    """Format 1 has no findings, on which views rest. It has all that they are derived from."""
+    days = rows_of(database, "SELECT DISTINCT run_date FROM runs ORDER BY 1")
+    dates, tables = [row["run_date"] for row in days if is_plausible(str(row["run_date"]))], manifest.tables()
+    for own in derivations:
+        for name in set(own.inputs) - tables.keys():
+            hidden = TABLES[name].added if own.scope == "window" else ()
+            tables[name] = database.sql(f"FROM {name}").to_arrow_table().drop_columns(list(hidden))
+        tables = derive([own], tables, manifest.rules.thresholds, dates=dates)
+    for name in _FINDING_TABLES:
+        database.execute(f"DROP TABLE IF EXISTS {name}")
+        database.from_arrow(TABLES[name].dated.conform(tables[name])).create(name)
 
 
 def _list_files(

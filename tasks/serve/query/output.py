@@ -6,7 +6,7 @@ import math
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from itertools import islice
 from typing import Any, Literal, TextIO
@@ -31,11 +31,22 @@ _FORMULA = re.compile(r"\s*[=+@-]")
 
 
 def run_query(store: Store, sql: str, output_format: OutputFormat, out: TextIO) -> None:
-    try:
+    with _explained(store):
         if (result := _result(store, sql)) is not None:  # A statement such as CREATE has none.
             batches = result.to_arrow_reader(10_000)
             write = {"table": _write_table, "csv": _write_csv, "json": _write_json}[output_format]
             write(_distinct(batches.schema.names), _rows(batches), out)
+
+
+def query_table(store: Store, sql: str) -> pa.Table:
+    with _explained(store):
+        return pa.table({}) if (result := _result(store, sql)) is None else result.to_arrow_table()
+
+
+@contextmanager
+def _explained(store: Store) -> Iterator[None]:
+    try:
+        yield
     except duckdb.PermissionException as error:
         raise WrongCall("a query can only read the dataset's tables: redirect its output to save it") from error
     except BrokenPipeError:

@@ -1,6 +1,7 @@
 """The views that `query` adds to the tables. Each is sorted with the rows to act on first."""
 
-SLOW_BANDWIDTH = 0.9  # of the comparable nodes' median
+from ...derive.symptoms import SLOW_BANDWIDTH
+
 EVIDENCE_DAYS = 30
 CURRENT_DAYS = 7
 _HAS_COME = "run_date <= current_date + 1"  # A date in the future cannot be right, and must move no window.
@@ -8,21 +9,19 @@ _HAS_COME = "run_date <= current_date + 1"  # A date in the future cannot be rig
 _STRAGGLERS = """
 WITH verdicts AS (
     -- Where each rank is shown only its own GPU, all of them are number 0.
-    SELECT rank_skew.* REPLACE (if(max(device) OVER (PARTITION BY run_id) > 0, device, NULL) AS device), job, run_name
+    SELECT rank_skew.* REPLACE (
+        if(max(device) OVER (PARTITION BY run_id) > 0, device, NULL) AS device, runs.job AS job
+    ), run_name
     FROM rank_skew JOIN runs USING (run_id, run_date) QUALIFY is_straggler IS NOT NULL
-), by_node AS (
-    SELECT job, rank, node, count(*) AS judged, count(*) FILTER (is_straggler) AS named
-    FROM verdicts WHERE node IS NOT NULL GROUP BY ALL
-), elsewhere AS (
-    SELECT job, rank, node,
-        sum(judged) OVER (PARTITION BY job, rank) - judged AS judged,
-        sum(named) OVER (PARTITION BY job, rank) - named AS named
-    FROM by_node
+), blamed AS (
+    SELECT run_id, bool_or(kind = 'unbalanced_job') AS is_unbalanced, list(subject) FILTER (topic = 'node') AS nodes
+    FROM finding_runs JOIN findings USING (finding_id) GROUP BY run_id
 )
 SELECT run_date, job, node, rank, device, cause, late_share, compute_ratio, cost_ns,
-    coalesce(named > 0 AND 2 * named >= judged, false) AS follows_job,
+    coalesce(is_unbalanced AND node IS NOT NULL AND NOT coalesce(list_contains(nodes, node), false), false)
+        AS follows_job,
     evidence, method, gpu_name, gpu_uuid, run_name, run_id, pci_bus_id, pod
-FROM verdicts LEFT JOIN elsewhere USING (job, rank, node)
+FROM verdicts LEFT JOIN blamed USING (run_id)
 WHERE is_straggler
 ORDER BY run_date DESC, late_share DESC, compute_ratio DESC, run_id, rank
 """
@@ -59,6 +58,9 @@ WITH days AS (
         max(run_date) FILTER (busbw_ratio <= {SLOW_BANDWIDTH}) AS last_slow,
         max(run_date) FILTER (failed_benchmark_runs > 0) AS last_failed
     FROM days GROUP BY node
+), open_findings AS (
+    SELECT subject AS node, finding_id, kind, first_date, last_date, should_drain
+    FROM findings WHERE is_open AND topic = 'node'
 )
 SELECT node,
     CASE
@@ -66,19 +68,21 @@ SELECT node,
         WHEN straggler_jobs = 1 AND slow_benchmark_days > 0 THEN 'job_and_benchmark'
         WHEN slow_benchmark_days > 0 THEN 'slow_benchmark'
         WHEN straggler_jobs = 1 THEN 'one_job'
+        WHEN kind IN ('gpu_fault', 'hanging_node') THEN kind
         WHEN failed_benchmark_runs > 0 THEN 'failed_benchmark'
         ELSE 'unbalanced_job'
     END AS assessment,
-    coalesce(straggler_jobs, 0) > 0 OR slow_benchmark_days > 0 AS is_suspect,
+    coalesce(kind <> 'failed_benchmark', false) AS is_suspect,
     straggler_runs, judged_runs, coalesce(straggler_jobs, 0) AS straggler_jobs,
     worst_late_share, worst_compute_ratio, cost_ns,
     worst_busbw_ratio, benchmark_node_count, slow_benchmark_days, failed_benchmark_runs,
-    least(first_named, first_slow) AS first_bad_date,
-    coalesce(greatest(last_named, last_slow), last_failed, last_named_at_all) AS last_bad_date,
-    last_bad_date > (SELECT max(run_date) FROM days) - {CURRENT_DAYS} AS is_current,
-    gpu_name, device, latest.job, latest.rank, latest.cause, latest.evidence, latest.run_id, gpu_uuid, pci_bus_id
-FROM totals LEFT JOIN named USING (node)
-WHERE straggler_runs > 0 OR slow_benchmark_days > 0 OR failed_benchmark_runs > 0
+    coalesce(first_date, least(first_named, first_slow)) AS first_bad_date,
+    coalesce(last_date, greatest(last_named, last_slow), last_failed, last_named_at_all) AS last_bad_date,
+    last_bad_date > (SELECT max(run_date) FROM runs WHERE {_HAS_COME}) - {CURRENT_DAYS} AS is_current,
+    gpu_name, device, latest.job, latest.rank, latest.cause, latest.evidence, latest.run_id, gpu_uuid, pci_bus_id,
+    finding_id, coalesce(should_drain, false) AS should_drain
+FROM totals LEFT JOIN named USING (node) FULL JOIN open_findings USING (node)
+WHERE finding_id IS NOT NULL OR straggler_runs > 0 OR slow_benchmark_days > 0 OR failed_benchmark_runs > 0
 ORDER BY is_suspect DESC, is_current DESC,
     ['several_jobs', 'job_and_benchmark', 'slow_benchmark', 'one_job', 'failed_benchmark'].list_position(assessment),
     own_runs DESC, slow_benchmark_days DESC, worst_late_share DESC, worst_busbw_ratio, node
@@ -106,7 +110,7 @@ ORDER BY is_open DESC, run_date DESC, abs(change) DESC, series, metric, subject
 """
 
 _NOISIEST_ALLREDUCES = """
-SELECT run_date, job, within_cv, cv, mean_ns, stddev_ns, variance.launches, variance.rank_count,
+SELECT run_date, runs.job, within_cv, cv, mean_ns, stddev_ns, variance.launches, variance.rank_count,
     variance.basis <> 'exact' AS is_estimated,
     CASE WHEN max_launch_share > 0.5 THEN
         format('one launch of {:.3g} ms is {:.0f}% of the variance', max_ns / 1e6, 100 * max_launch_share)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from duckdb import DuckDBPyConnection as Database
 
+from ...derive.symptoms import SLOW_BANDWIDTH
 from ..query.database import Row, rows_of
-from ..query.views import CURRENT_DAYS, SLOW_BANDWIDTH
+from ..query.views import CURRENT_DAYS
 
 MAX_DAYS = 400
 MAX_CELLS = 500_000
@@ -54,7 +55,8 @@ WITH scored AS (
         bool_or(is_straggler) OR if(count(is_straggler) < count(*), NULL, false) AS has_straggler,
         count(*) AS rank_count, max(method) AS method,
         first(struct_pack(rank, rank_skew.node, evidence) ORDER BY is_straggler DESC, late_share DESC, rank) AS latest
-    FROM rank_skew JOIN runs USING (run_id, run_date) WHERE compute_ns IS NOT NULL AND peer_count > 0
+    FROM (SELECT * EXCLUDE job FROM rank_skew) AS rank_skew JOIN runs USING (run_id, run_date)
+    WHERE compute_ns IS NOT NULL AND peer_count > 0
     GROUP BY run_id, run_date, job
 ), of_jobs AS (
     SELECT *, run_date > (SELECT max(run_date) FROM scored) - {CURRENT_DAYS} AS is_recent FROM scored

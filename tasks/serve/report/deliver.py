@@ -30,12 +30,12 @@ def deliver_report(store: Store, out: Location, since: date | None, until: date 
 
 
 def closing_words(store: Store, held_days: Sequence[str], days: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The findings and the warnings for `days`, which are among the dates that the dataset holds."""
+    """The notes and the warnings for `days`, which are among the dates that the dataset holds."""
     from ..warnings import grouping_warnings
-    from .findings import top_findings
+    from .findings import top_notes
 
     recent = [day for day in held_days if day <= days[-1]][-EVIDENCE_DAYS:]
     try:
-        return top_findings(store, days), grouping_warnings(store, days, recent)
+        return top_notes(store, days), grouping_warnings(store, days, recent)
     except StorageError as error:  # The rows are published by now, so this does not fail the run.
-        return [f"The findings could not be read; try `fleetprof verify`: {error}"], []
+        return [f"The tables could not be read; try `fleetprof verify`: {error}"], []

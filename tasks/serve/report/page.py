@@ -7,13 +7,14 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ...display import byte_size, counted, duration
+from ...derive.findings.sources import SILENT_DAYS
+from ...display import byte_size, counted, duration, percent, shortened
 from ...storage.store import Store
 from ..query.database import blaming_files, keep_in_memory, open_database, rows_of
 from ..query.views import VIEWS
 from . import wording
 from .charts import chart_figures
-from .findings import NEEDED, SILENT_DAYS, by_importance, fleet_findings, ingestion_findings
+from .findings import NEEDED, by_importance, fleet_findings, ingestion_findings
 
 _TABLE_ROWS = 10
 _LONGEST_TEXT = 600
@@ -73,7 +74,7 @@ def _fit_to_show(value: Any) -> Any:
     if isinstance(value, date):
         return f"{value:%Y-%m-%d %H:%M}" if isinstance(value, datetime) else value.isoformat()
     if isinstance(value, str):
-        return wording.shortened(value, _LONGEST_TEXT)
+        return shortened(value, _LONGEST_TEXT)
     return value.decode() if isinstance(value, bytes) else value
 
 
@@ -85,11 +86,11 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    formats = {"duration": duration, "bytes": byte_size, "percent": wording.percent, "number": "{:,}".format}
+    formats = {"duration": duration, "bytes": byte_size, "percent": percent, "number": "{:,}".format}
     for name, show in formats.items():
         environment.filters[name] = lambda value, show=show: "–" if value is None else show(value)
     environment.filters.update(
-        counted=counted, short=wording.shortened, metric_name=wording.metric_name, metric_value=wording.metric_value
+        counted=counted, short=shortened, metric_name=wording.metric_name, metric_value=wording.metric_value
     )
     environment.globals.update(ASSESSMENTS=wording.ASSESSMENTS, TABLE_ROWS=_TABLE_ROWS, SILENT_DAYS=SILENT_DAYS)
     return environment.get_template("report.html.j2")

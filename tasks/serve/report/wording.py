@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...display import byte_size, duration, printable
+from ...display import byte_size, duration, percent, shortened
 
 ASSESSMENTS = {
     "several_jobs": "Slow in several jobs",
     "job_and_benchmark": "Slow in a job and in nccl-tests",
     "slow_benchmark": "Slow in nccl-tests",
     "one_job": "Slow in one job",
+    "gpu_fault": "GPU fault",
+    "hanging_node": "Causes hangs",
     "failed_benchmark": "Failed nccl-tests",
 }
 _METRICS = {
@@ -17,23 +19,10 @@ _METRICS = {
     "allreduce_mean_ns": "all-reduce time",
     "allreduce_within_cv": "all-reduce jitter",
     "kernel_mean_ns": "kernel time",
+    "compute_mean_ns": "time of all kernels",
     "busbw_gbps": "bus bandwidth",
     "model_bytes": "model size",
 }
-
-
-def shortened(name: object, length: int = 60) -> str:
-    text = printable(str(name))
-    if len(text) <= length:
-        return text
-    if "/" not in text.partition(" ")[0]:
-        return text[: length - 1] + "…"
-    end = text[1 - length :]  # Paths differ at their ends.
-    return "…" + end[max(end.find("/"), 0) :]
-
-
-def percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < abs(share) < 0.0995 else f"{share:,.0%}"
 
 
 def metric_name(row: Mapping[str, Any]) -> str:

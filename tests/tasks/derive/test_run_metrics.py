@@ -32,12 +32,12 @@ def test_unknown_figures_give_no_rows():
 def test_a_kernel_is_followed_per_launch_over_all_ranks():
     rows = [kernel("gemm", 100), kernel("gemm", 900, 3), kernel("tiny", 1)]
     rows += [kernel("nccl", 10**6, category="communication"), kernel("gemm", 10**6, is_replayed=True)]
-    assert values(kernel_stats=rows) == {("kernel_mean_ns", "gemm"): 250}
+    assert values(kernel_stats=rows) == {("kernel_mean_ns", "gemm"): 250, ("compute_mean_ns", None): 1001}
 
 
 def test_only_the_top_kernels_are_followed():
     found = values(kernel_stats=[kernel(f"k{number}", 100 - number) for number in range(9)])
-    assert [subject for _, subject in found] == [f"k{number}" for number in range(TOP_KERNELS)]
+    assert [subject for _, subject in found if subject] == [f"k{number}" for number in range(TOP_KERNELS)]
 
 
 def test_bandwidth_is_that_of_the_largest_sound_message():

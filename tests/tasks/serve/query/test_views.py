@@ -2,7 +2,7 @@ from datetime import UTC, date, datetime, timedelta
 
 from fleetprof.schemas.tables import TABLES
 from fleetprof.tasks.derive.node_health import node_health
-from fleetprof.tasks.serve.report.findings import top_findings
+from fleetprof.tasks.serve.report.findings import top_notes
 from support.fleets import ask, dataset_of
 
 
@@ -26,7 +26,7 @@ def fleet(out, placements):
         }
         rows = node_health(**{name: TABLES[name].from_rows(rows) for name, rows in own.items()}).to_pylist()
         health += [{key: value for key, value in row.items() if value is not None} | {"run_date": day} for row in rows]
-    return dataset_of(out, runs=runs, rank_skew=ranks, node_health=health)
+    return dataset_of(out, 1, runs=runs, rank_skew=ranks, node_health=health)
 
 
 def column(store, sql):
@@ -50,11 +50,10 @@ def test_two_bad_nodes_that_once_held_the_same_rank_do_not_clear_each_other(tmp_
     assert column(store, "SELECT follows_job FROM stragglers") == [(False,), (False,)]
 
 
-def test_old_evidence_sinks_and_then_expires(tmp_path):
+def test_old_evidence_sinks_and_three_healthy_runs_clear_a_node(tmp_path):
     old = [(0, job, "drained! mended! z") for job in "xy"]
-    store = fleet(tmp_path, [*old, (40, "w", "mended z new!")])
+    store = fleet(tmp_path, [*old, *[(40, "w", "mended z y")] * 3, (41, "v", "z new!")])
     assert column(store, "SELECT node, is_current FROM worst_nodes") == [("new", True), ("drained", False)]
-    assert top_findings(store, [str(on(0))])[0].startswith("Node drained held back 2 different jobs")
 
 
 def test_a_regression_dates_from_the_first_of_its_consecutive_days(tmp_path):
@@ -80,7 +79,7 @@ def test_estimates_and_dominant_launches_are_marked(tmp_path):
     store = dataset_of(tmp_path, allreduce_variance=variance, runs=runs)
     note = "one launch of 52.4 ms is 73% of the variance"
     assert column(store, "SELECT is_estimated, note FROM noisiest_allreduces") == [(True, note), (False, None)]
-    assert top_findings(store, None)[-1].endswith(f"(estimated), but {note}.")
+    assert top_notes(store, [str(on(0))])[-1].endswith(f"(estimated), but {note}.")
 
 
 def test_replayed_launches_are_not_fleet_time(tmp_path):
