@@ -19,6 +19,7 @@ from ..tasks.identity.families import place
 from ..tasks.identity.placed import Placed
 from ..tasks.identity.run_dates import dates_across_midnight, dates_of_renderings, midnight_near
 from ..tasks.identity.runs import Run, name_nodes, runs_of
+from ..tasks.identity.ties import all_tied
 from ..tasks.options import Rules
 from ..tasks.readers.dispatch import glance_at
 from ..tasks.storage.backend import Access
@@ -59,7 +60,7 @@ def _dated(reports: Sequence[Placed]) -> list[Placed]:
     for near in grouped(filter(midnight_near, reports), midnight_near):
         by_uri |= {p.uri: msgspec.structs.replace(p, run_date=day) for p, day in dates_across_midnight(near)}
     by_uri |= {p.uri: msgspec.structs.replace(p, run_date=day) for p, day in dates_of_renderings([*by_uri.values()])}
-    return list(by_uri.values())
+    return all_tied(list(by_uri.values()))
 
 
 def _job_lines(runs: Sequence[Run]) -> Iterator[str]:

@@ -12,6 +12,8 @@ HAS_GPUDIRECT = Column("has_gpudirect", "bool", "All of its network connections 
 _SEQUENCE_NUMBER = Column("sequence_number", "int64", "The call's number in its group.")
 _OPERATION = Column("operation", "string", "The call's name, as its library spells it.")
 
+ALL_RANKS = "all_ranks"  # as `ranks`, with those that only a log, a dump or a sample shows
+
 RANK_LINKS = Facts(
     "rank_links",
     "One row per rank that NCCL's log places.",

@@ -35,7 +35,9 @@ RANK_SKEW = Table(
         Column("is_straggler", "bool", "The rank holds the job back. Null means that the reports cannot tell."),
         Column("cause", "string", "For a straggler: `slow_kernels`, `late_host` or `unknown`."),
         Column("evidence", "string", "The reason for the verdict, in a sentence or two."),
-        Column("method", "string", "`timeline`, `summary` or `structure`; null where the rank has no kernels."),
+        Column(
+            "method", "string", "`timeline`, `summary`, `structure`, `sample` or `issue_times`; null with no kernels."
+        ),
         Column("late_share", "double", "The median peer's wait minus the rank's own, over the peers' captured time."),
         Column("compute_ratio", "double", "Kernel time outside collectives over the median peer's, for equal work."),
         Column("cost_ns", "int64", "For a straggler: the GPU time that the job's other ranks lost to it, summed."),

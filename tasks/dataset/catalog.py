@@ -17,6 +17,7 @@ from .index import DayIndex, Index, content_number
 from .manifest import Day, Ledger, Pending
 from .objects import load_object, places_of, save_object
 from .parts import assign_parts
+from .tying import changed_ties
 
 Parts = dict[str, list[Placed]]
 
@@ -65,6 +66,7 @@ class Catalog:
     def save(self, reports_to_come: Mapping[str, int] | None = None) -> list[Placed]:
         """Returns all reports of the dates that changed."""
         self._keep_runs_together()
+        self._tie_logs()
         after = {day: self._parts(own, (reports_to_come or {}).get(day, 0)) for day, own in self._days.items()}
         changed = [day for day, own in self._days.items() if own.forgotten or after[day] != own.stored]
         giving = _giving({day: self._days[day].stored for day in changed}, {day: after[day] for day in changed})
@@ -113,6 +115,12 @@ class Catalog:
         )
         current = {placed.uri: placed for placed in sorted(renderings, key=lambda placed: placed.generation)}
         self._move(dates_of_renderings(list(current.values())))
+
+    def _tie_logs(self) -> None:
+        touched = [*self._touched, *(placed for own in self._days.values() for placed in own.forgotten)]
+        for before, after in changed_ties(touched, self._index, list(self._days), self.reports):
+            self._open(before.run_date).reports[before.uri] = msgspec.structs.replace(before, ties=after.ties)
+            self._move([(self.reports(before.run_date)[before.uri], after.run_date)])
 
     def _move(self, dates: Iterable[tuple[Placed, str]]) -> None:
         for placed, day in list(dates):

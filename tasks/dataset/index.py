@@ -1,7 +1,9 @@
 """A few hashes for each report, so that a listing is compared with all of history without loading any report."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,6 +13,7 @@ from ..digest import number_of
 from ..extract.report import ARCHIVE
 from ..identity.models import Weights, weights_in
 from ..identity.placed import Placed
+from ..identity.submissions import day_of, keys_of
 from ..sources.changes import Known
 from .commit import Dataset
 from .objects import load_object
@@ -25,22 +28,36 @@ _ROW = np.dtype(
         ("is_forgotten", "?"),
     ]
 )
+_KEYED = np.dtype([("key", "<u8"), ("day", "<u4"), ("is_log", "?")])
 _KNOWN = ["uri", "day", *Known._fields[1:]]
 _DAYS_AT_ONCE = 32
 
 Rows = npt.NDArray[np.void]
 
 
+class Keyed(NamedTuple):
+    """Some files with one key, by which logs are tied to runs."""
+
+    run_date: str
+    day: str  # before any tie
+    is_log: bool
+
+
 class DayIndex(msgspec.Struct):
     rows: bytes = b""  # one for each report, and for each that was forgotten
     weights: list[Weights] = []
+    keys: bytes = b""
 
     @classmethod
     def of(cls, reports: Sequence[Placed], forgotten: Sequence[Placed], earlier: "DayIndex") -> "DayIndex":
         rows = np.array([*(_row(p, False) for p in reports), *(_row(p, True) for p in forgotten)], _ROW)
         before = np.frombuffer(earlier.rows, _ROW)
         still_forgotten = before[before["is_forgotten"] & ~np.isin(before["uri"], rows["uri"])]
-        return cls(rows.tobytes() + still_forgotten.tobytes(), weights_in(reports))
+        keys = {
+            (key.number, date.fromisoformat(day_of(p)).toordinal(), p.is_log) for p in reports for key in keys_of(p)
+        }
+        keyed = np.array(sorted(keys), _KEYED).tobytes()
+        return cls(rows.tobytes() + still_forgotten.tobytes(), weights_in(reports), keyed)
 
 
 class Index:
@@ -51,6 +68,7 @@ class Index:
         self._folders = _sorted(map(number_of, places))
         self._rows: dict[str, Rows] = {}
         self._weights: dict[str, list[Weights]] = {}
+        self._keys: dict[str, Rows] = {}
         days = list(dataset.manifest.days.items())
         for some in (days[start : start + _DAYS_AT_ONCE] for start in range(0, len(days), _DAYS_AT_ONCE)):
             loaded = dataset.store.each(lambda day: load_object(dataset.store, day[1].index, DayIndex), some)
@@ -60,6 +78,7 @@ class Index:
     def replace(self, day: str, index: DayIndex) -> None:
         self._rows[day] = _among(np.frombuffer(index.rows, _ROW), "folder", self._folders)
         self._weights[day] = index.weights
+        self._keys[day] = np.frombuffer(index.keys, _KEYED)
 
     @property
     def weights(self) -> Iterator[Weights]:
@@ -74,6 +93,13 @@ class Index:
     def twins(self, twins: Iterable[int]) -> set[tuple[str, int]]:
         """The run date and the URI's hash of each current report that may be a rendering of these captures."""
         return {(_day(day), uri) for uri, day in self._current("twin", twins)[["uri", "day"]].tolist()}
+
+    def keyed(self, numbers: Iterable[int]) -> dict[int, list[Keyed]]:
+        found, wanted = defaultdict(list), _sorted(numbers)
+        for run_date, rows in self._keys.items():
+            for key, day, is_log in _among(rows, "key", wanted).tolist():
+                found[key].append(Keyed(run_date, _day(day), is_log))
+        return found
 
     def members(self, archives: Iterable[str]) -> list[Known]:
         return [

@@ -98,13 +98,14 @@ def _run_labels(runs: Sequence[Run]) -> pa.Table:
 
 
 def _run_row(run: Run, captures: Captures) -> dict[str, object]:
-    compared = [capture for capture in run.captures if capture.is_compared] or run.captures
-    renderings = run.renderings
+    compared = [capture for capture in run.captures if capture.is_compared] or run.own_captures
+    renderings = [rendering for capture in run.own_captures for rendering in capture.renderings]
     abouts = [captures[rendering.placed.uri][rendering.position].about for rendering in renderings]
     ranks = [rank for capture in compared for rank in run.ranks[capture]]
     nodes = {rank.node for rank in ranks} - {None}
     labels = _agreed({key: label.value for key, label in r.placed.labels.items()} for r in renderings)
     steps = sorted(about.step_ns for about in abouts if about.step_ns is not None)
+    steps = steps or [own.about.step_ns for own in run.renderings if own.about.step_ns][:1]
     weighed = next((about for about in abouts if about.weight_bytes is not None), None)
     return {
         "run_id": run.run_id,
@@ -118,13 +119,14 @@ def _run_row(run: Run, captures: Captures) -> dict[str, object]:
         "node_count": len(nodes) or None,
         "rank_count": len({rank.rank for rank in ranks} - {None}) or None,
         "world_size": _sole(about.world_size for about in abouts),
-        "report_count": len({rendering.placed.uri for rendering in renderings}),
+        "report_count": len({rendering.placed.uri for rendering in run.renderings}),
         "is_replayed": all(capture.lead.about.is_replayed for capture in compared),
         "step_ns": (steps[len(steps) // 2] + steps[(len(steps) - 1) // 2]) // 2 if steps else None,
         "weight_bytes": weighed and weighed.weight_bytes,
         "weight_bandwidth_gbps": weighed and weighed.weight_bandwidth_gbps,
         "batch_settings": _json(_agreed(about.batch_settings for about in abouts)),
         "attributes": _json(_agreed(about.attributes for about in abouts)),
+        "scheduler_id": run.scheduler_id if run.is_of_job else None,
         "labels": _json(labels | {"date": run.run_date}),
     }
 

@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from ...schemas.common import CONTEXT, PROCESS, Facts
 from ...schemas.declare import Table
+from ...schemas.job_evidence import ALL_RANKS
 from ...schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from ...schemas.runs import RANKS
+from ...schemas.steps import LOGGED_STEPS
 from ...schemas.timelines import FACTS as TIMELINES
 from ..identity.captures import Rendering, RunCapture
 from ..identity.ranks import Rank, ranks_in
@@ -44,7 +46,8 @@ def gathered(runs: Sequence[Run], captures: Captures, node_named: Callable[[str]
         tables[facts.name] = gatherer.table(facts, context).combine_chunks()
     is_replayed = pa.array(gatherer.per_row(KERNEL_TIMES, 3).astype(bool))
     tables[KERNEL_TIMES.name] = tables[KERNEL_TIMES.name].append_column("is_replayed", is_replayed)
-    return tables | {RANKS.name: RANKS.from_rows(gatherer.ranks.values())}
+    all_ranks = RANKS.from_rows((gatherer.other_ranks | gatherer.ranks).values())
+    return tables | {RANKS.name: RANKS.from_rows(gatherer.ranks.values()), ALL_RANKS: all_ranks}
 
 
 class _Gatherer:
@@ -54,6 +57,8 @@ class _Gatherer:
         self._chunks: dict[str, list[tuple[pa.Table, int, int, bool]]] = defaultdict(list)
         self.context: list[tuple[object, ...]] = []
         self.ranks: dict[tuple[str, int], dict[str, object]] = {}
+        self.other_ranks: dict[tuple[str, int], dict[str, object]] = {}  # of captures that are not compared
+        self._logged_runs: set[str] = set()
 
     def add(self, run: Run, capture: RunCapture, lead_ranks: list[Rank]) -> None:
         for rendering, tables in self._contributions(capture).items():
@@ -62,12 +67,17 @@ class _Gatherer:
                 (*ids, own.node, own.rank, own.pid, own.device, capture.model, own.gpu_name)
                 for own in ranks_in(rendering, capture, lead_ranks)
             ]
+            if LOGGED_STEPS.name in tables:  # Each rank's log may print the job's steps.
+                if run.run_id in self._logged_runs:
+                    del tables[LOGGED_STEPS.name]
+                self._logged_runs.add(run.run_id)
             for name, rows in tables.items():
                 self._chunks[name].append((rows, first, len(self.context) - 1, rendering.about.is_replayed))
-        for own in lead_ranks if capture.is_compared else ():
+        ranks = self.ranks if capture.is_compared else self.other_ranks
+        for own in lead_ranks:
             if own.rank is not None:
                 row = {name: getattr(own, name) for name in Rank.__slots__}
-                self.ranks.setdefault((run.run_id, own.rank), row | {"run_id": run.run_id, "model": capture.model})
+                ranks.setdefault((run.run_id, own.rank), row | {"run_id": run.run_id, "model": capture.model})
 
     def table(self, facts: Facts, context: pa.Table) -> pa.Table:
         chunks = self._chunks[facts.name]

@@ -14,9 +14,11 @@ _MODULES = (
     "findings",
     "gpu_faults",
     "graph_skew",
+    "hangs",
     "kernel_stats",
     "model_bytes",
     "node_health",
+    "rank_placements",
     "regressions",
     "run_metrics",
     "runs",
@@ -24,6 +26,7 @@ _MODULES = (
     "steps",
     "stragglers",
     "symptoms",
+    "unprofiled_skew",
 )
 
 _PLUGGED = plugged_in("fleetprof.derivations", Derivation)

@@ -9,7 +9,9 @@ from ..options import Thresholds
 from .collectives import allreduce_variance
 from .derivation import Derivation, Tables
 from .skew import VERSION, skew_tables, with_call_variance
+from .unprofiled_skew import with_unprofiled
 
+_UNPROFILED = ("unprofiled_skew", "sampled_variance")
 _TIMELINES = [facts.name for facts in timelines.FACTS]
 
 
@@ -21,12 +23,18 @@ def _compare_ranks(
     return tables | {ALLREDUCE_VARIANCE.name: variance}
 
 
+def _with_other_evidence(skew: pa.Table, variance: pa.Table, *profiles: pa.Table, thresholds: Thresholds) -> Tables:
+    tables = _compare_ranks(*profiles, thresholds=thresholds)
+    others = {RANK_SKEW.name: skew, ALLREDUCE_VARIANCE.name: variance}
+    return tables | {name: with_unprofiled(tables[name], rows) for name, rows in others.items()}
+
+
 DERIVATION = Derivation(
     "stragglers",
     "run",
-    ("ranks", "process_kernel_times", "graph_skew", "collective_stats", *_TIMELINES),
+    (*_UNPROFILED, "ranks", "process_kernel_times", "graph_skew", "collective_stats", *_TIMELINES),
     (RANK_SKEW, KERNEL_SKEW, timelines.COLLECTIVE_CALLS, ALLREDUCE_VARIANCE),
-    _compare_ranks,
+    _with_other_evidence,
     version=VERSION,
     settings=("late_share", "compute_ratio"),
 )

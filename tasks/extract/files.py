@@ -35,7 +35,7 @@ def report_of(file: SourceFile, outcome: Outcome, settings: Extraction) -> Repor
         modified=file.listed.modified,
         fingerprint=file.listed.fingerprint,
         status=outcome.status,
-        stamp=settings.stamp(reader.format if reader else None, outcome.status == "failed"),
+        stamp=settings.stamp(reader.format if reader and not outcome.is_shared else None, outcome.status == "failed"),
         given=file.source.given,
         sidecar=file.sidecar.labels,
         message=outcome.message,

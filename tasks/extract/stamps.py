@@ -18,7 +18,7 @@ class Extraction:
     export_command: tuple[str, ...] = ()
 
     def stamp(self, report_format: str | None, has_failed: bool) -> int:
-        """A new reader may know an unrecognised file, and a higher limit may let a failed one through."""
+        """A new reader may know an unrecognised or a shared file, and a higher limit may let a failed one through."""
         if report_format:
             return format_stamp(report_format, READERS[report_format].version, self.limits if has_failed else None)
         return number_of(_versions(), self.export_command, self.limits if has_failed else None)

@@ -21,7 +21,8 @@ def place(reports: Iterable[Placed]) -> list[Placed]:
     originals = _originals(ordered)
     counted = [placed for placed in ordered if placed.uri not in originals]
     keys = name_keys(ordered) | name_keys(counted)
-    family_of = _families([p for p in counted if "run" not in p.labels and _is_timed(p)], keys)
+    family_of = _families([p for p in counted if "run" not in p.labels and _is_timed(p) and not p.is_log], keys)
+    keys |= {p.uri: keys.get(p.anchor[0], keys[p.uri]) for p in ordered if p.anchor}
     places = ((p, family_of.get(keys[p.uri], keys[p.uri]), originals.get(p.uri)) for p in ordered)
     return [
         placed

@@ -20,7 +20,13 @@ _COUNTERS = "global_step|iteration|iter|step|epoch|checkpoint|ckpt|version|attem
 _COUNTER = re.compile(rf"(?<![A-Za-z])(?:{_COUNTERS})[-_=]?\d+(?:-\d{{1,7}})?(?![A-Za-z0-9])", re.IGNORECASE)
 _FIXES_NUMBER = re.compile(rf"(?:{_KEYS}|{_COUNTERS})\d*")
 _UUID = re.compile(r"[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}", re.IGNORECASE)
-_ID_WORDS = "job|jobid|slurm|run|id|pid"
+_SCHEDULER_WORDS = "job|jobid|slurm|inspector"
+_ID_WORDS = f"{_SCHEDULER_WORDS}|run|id|pid"
+_SCHEDULER_ID = re.compile(
+    rf"(?<![A-Za-z0-9])(?:(?P<word>{_SCHEDULER_WORDS})[-_=.]?|(?<=\.)[oe]|(?P<before>[A-Za-z]+)[-_=.])?"
+    r"(?P<id>[1-9]\d{2,11})(?P<task>_\d{1,4})?(?![A-Za-z0-9])",
+    re.IGNORECASE,
+)
 # Short ids that only their place gives away: a pod's job, vLLM's instance, wandb's run, Ray's and torchrun's attempt.
 _ID_BY_PLACE = re.compile(
     rf"(?<=-){SUFFIX_LETTER}{{5}}(?=-(?:worker|master|launcher|head)\b)|(?<=/)[0-9a-f]{{5}}(?=-rank-\d)"
@@ -45,6 +51,17 @@ def _job_of(run_name: str, known_ids: frozenset[str]) -> str:
     ]
     job = tidied_path("".join(kept))
     return job if job.strip("/") else run_name
+
+
+def scheduler_ids_in(name: str, is_bare_enough: bool) -> tuple[str, ...]:
+    """As `4812345`, or `4812345_7` for a task of an array. A bare one has no word such as `job` before it."""
+    ids = []
+    for found in _SCHEDULER_ID.finditer(_COUNTER.sub("", without_stamps(_UUID.sub("", name)))):
+        before = (found["before"] or "").lower()
+        is_bare = is_bare_enough and len(found["id"]) > 4 and before != "pid" and _is_id(found["id"], before, False)
+        if found["word"] or is_bare:
+            ids.append(found["id"] + (found["task"] or ""))
+    return tuple(ids)
 
 
 def is_setting(word: str) -> bool:

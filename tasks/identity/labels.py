@@ -10,6 +10,7 @@ from ..dates import date_in
 from ..extract.report import Report
 from ..labels import ALIASES, Given, checked
 from ..readers.contract import About
+from ..readers.registry import READERS
 from ..sources.sources import ARCHIVE_ENDING
 from .hosts import MACHINE_NAME, could_be_host, is_pod, job_of_pod, names_a_host
 from .layout import layout_labels
@@ -26,6 +27,7 @@ PYTORCH_NAME = re.compile(
     r"(?!(?:rank|worker|step|iter|iteration|epoch|trace)[-_]?\d*_)(?P<host>node_\d+|[A-Za-z0-9][A-Za-z0-9.-]*)"
     r"_(?P<pid>\d+)(?=\.\d{10,}\.pt\.trace\.json)"
 )
+LAST_NUMBER = re.compile(r"(?<!\d)\d{1,7}(?=\D*$)")
 ROCPROF_NAME = re.compile(r"(?P<pid>\d+)_(?:kernel_trace|kernel_stats|counter_collection|results)\.")
 
 
@@ -49,6 +51,9 @@ def labels_of(report: Report) -> Labels:
     abouts = [outline.about for outline in report.captures]
     if abouts and not any(about.is_of_job for about in abouts):  # It joins no run, whatever folder it lies in.
         outside = {key: label for key, label in outside.items() if key not in ("job", "run", "rank")}
+    reader, number = READERS.get(report.format or ""), LAST_NUMBER.search(report.uri.rpartition("/")[2])
+    if reader and reader.is_named_by_rank and number and outside.get("rank", Label("", "path")).origin == "path":
+        outside["rank"] = Label(str(int(number[0])), "path")
     hosts = {host for about in abouts for host in hosts_of(about)}
     stated = {
         "node": {host for host in hosts if not is_pod(host)},

@@ -12,7 +12,7 @@ from ..readers.contract import About
 from ..readers.registry import READERS
 from .hosts import is_container, is_pod, job_of_pod, short_name
 from .ids import SEPARATORS, tidied
-from .labels import NODE_TOKEN, PYTORCH_NAME, RANK_TOKEN, ROCPROF_NAME, Labels, hosts_of, path_parts
+from .labels import LAST_NUMBER, NODE_TOKEN, PYTORCH_NAME, RANK_TOKEN, ROCPROF_NAME, Labels, hosts_of, path_parts
 
 _TOOL_FOLDERS = {"nsys", "ncu", "kineto", "torch", "rocprof"}
 # Only known ones: in `bench.dat.5` and `job.o1234` the ending is what tells experiments apart.
@@ -56,7 +56,9 @@ def name_report(report: Report, labels: Labels) -> Naming:
     hosts |= {labels[key].value for key in labels.keys() & {"node", "pod"}}
     hosts |= set(map(short_name, hosts))
     rank = labels["rank"].value if "rank" in labels else None
-    stem, mark = _reduced(capture_name, file_name, hosts, rank, abouts)
+    is_numbered = reader and reader.is_named_by_rank and not RANK_TOKEN.search(capture_name)
+    shared_name = LAST_NUMBER.sub("", capture_name) if is_numbered else capture_name
+    stem, mark = _reduced(shared_name, file_name, hosts, rank, abouts)
     marks = [mark, *filter(_PROCESS_TOKEN.fullmatch, folders)]
     file_of = _file_of(stem, abouts) if report.head_hash else None
     states_ranks = any(process.rank is not None for about in abouts for process in about.processes)

@@ -1,12 +1,14 @@
 """A report with its labels, and its place among the reports of its date."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from ..digest import digest_of
 from ..extract.report import Report
+from ..readers.contract import Process
+from ..readers.registry import READERS
 from .labels import Labels, labels_of
 from .naming import Naming, model_named_by, name_report
 
@@ -14,6 +16,24 @@ from .naming import Naming, model_named_by, name_report
 @lru_cache(maxsize=4096, typed=True)
 def _one_copy(value: Any) -> Any:
     return value
+
+
+class Lent(NamedTuple):
+    """Where a log says that one process of one capture ran."""
+
+    position: int
+    process: int
+    logged: Process
+
+
+class Tie(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What follows for a file from the others that share one key with it. See `ties.py`."""
+
+    key: int
+    run_date: str
+    anchor: tuple[str, int] | None = None  # for a log, the URI and position of a capture of its run
+    is_to_profile: bool = False  # else that is another log
+    places: tuple[Lent, ...] = ()
 
 
 class Placed(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -24,6 +44,7 @@ class Placed(msgspec.Struct, frozen=True, array_like=True, gc=False):
     generation: int = 0  # of the reports of one URI, the highest is the file's current one
     family: str = ""  # reports that may share a run have the same
     duplicate_of: str | None = None
+    ties: tuple[Tie, ...] = ()  # the one that counts first
 
     def __post_init__(self) -> None:
         # The driver holds a date's reports at once, and most of their text is the same from one to the next.
@@ -54,6 +75,14 @@ class Placed(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_counted(self) -> bool:
         return self.naming is not None and self.duplicate_of is None
+
+    @property
+    def is_log(self) -> bool:
+        return self.report.format in READERS and READERS[self.report.format].is_log
+
+    @property
+    def anchor(self) -> tuple[str, int] | None:
+        return self.ties[0].anchor if self.ties else None
 
     def label(self, key: str) -> str | None:
         return self.labels[key].value if key in self.labels else None

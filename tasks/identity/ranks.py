@@ -34,7 +34,12 @@ Ranks = dict[RunCapture, list[Rank]]
 def stated_ranks(captures: Sequence[RunCapture]) -> Ranks:
     """For each process of each lead rendering, with a number only where a label, the content or the name gives it."""
     trusts_names = not _are_local(captures)
-    return {capture: _stated(capture, trusts_names) for capture in captures}
+    ranks = {capture: _stated(capture, trusts_names) for capture in captures}
+    within = {capture: own for capture in captures if (own := set(capture.lead.about.communicators))}
+    if within and not set.intersection(*within.values()):  # No communicator spans the job.
+        for rank in (rank for capture in within for rank in ranks[capture] if rank.rank_origin == "content"):
+            rank.rank = rank.rank_origin = None
+    return ranks
 
 
 def _are_local(captures: Sequence[RunCapture]) -> bool:

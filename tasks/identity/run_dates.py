@@ -23,7 +23,7 @@ def is_plausible(day: str) -> bool:
 def midnight_near(placed: Placed) -> date | None:
     """The date that begins within minutes of the report's capture."""
     origin = placed.labels["date"].origin
-    if placed.naming is None or origin in EXPLICIT:
+    if placed.naming is None or placed.is_log or origin in EXPLICIT:
         return None
     stated = [outline.about.captured_at for outline in placed.report.captures if outline.about.captured_at]
     seconds = (origin == "path" and placed.naming.time) or (
@@ -52,7 +52,7 @@ def dates_of_renderings(reports: Sequence[Placed]) -> Iterator[tuple[Placed, str
         return placed.labels["date"].origin == "mtime"
 
     single = (p for p in reports if len(p.report.captures) == 1 and p.labels["date"].origin in ("content", "mtime"))
-    for twins in grouped(single, lambda placed: placed.naming and placed.naming.twin):
+    for twins in grouped((p for p in single if not p.is_log), lambda placed: placed.naming and placed.naming.twin):
         first = min(twins, key=lambda placed: (is_guessed(placed), placed.own_date, placed.uri))
         for placed in filter(is_guessed, twins):
             own, other = placed.report.captures[0].totals, first.report.captures[0].totals

@@ -12,11 +12,13 @@ from .hosts import aliases_of, node_named, short_name
 from .ids import job_of
 from .joins import joined_by_content
 from .layout import labels_above_run
+from .logs import join_logs
 from .placed import Placed
 from .ranks import Ranks, infer_ranks, stated_ranks
 from .repeats import without_repeats
+from .submissions import scheduler_ids
 
-_OWNER_LABELS = {"job", "user", "owner", "team", "project", "account", "namespace", "cluster", "jobid", "job_id"}
+OWNER_LABELS = {"job", "user", "owner", "team", "project", "account", "namespace", "cluster", "jobid", "job_id"}
 _PLACE_LABELS = {"date", "node", "host", "pod", "rack", "rank", "local_rank", "pid", "gpu", "device"}
 
 
@@ -41,6 +43,20 @@ class Run:
         return any(capture.lead.about.is_of_job for capture in self.ranks)
 
     @property
+    def own_captures(self) -> list[RunCapture]:
+        """Those that describe it: its logs do only if it has nothing else."""
+        return [capture for capture in self.ranks if not capture.lead.placed.is_log] or self.captures
+
+    @property
+    def scheduler_id(self) -> str | None:
+        """The surest that any file states; else a number that the names of all its several files share."""
+        files = [capture.lead.placed for capture in self.ranks]
+        stated = [own for placed in files if (own := scheduler_ids(placed))]
+        doubtful = (scheduler_ids(placed, with_doubtful=True) for placed in files)
+        lists = stated or ([*doubtful] if len({placed.uri for placed in files}) > 1 else [[]])
+        return next((own for own in lists[0] if all(own in others for others in lists)), None)
+
+    @property
     def run_date(self) -> str:
         return next(iter(self.ranks)).lead.placed.run_date
 
@@ -56,7 +72,7 @@ class Run:
 def runs_of(reports: Sequence[Placed]) -> list[Run]:
     """The runs of the counted reports of one date. Hosts are as stated until `name_nodes`."""
     counted = [placed for placed in reports if placed.is_counted]
-    return [run for family in grouped(counted, lambda placed: placed.family) for run in _runs_in(family)]
+    return [run for family in grouped(counted, lambda placed: placed.family) for run in _with_logs(family)]
 
 
 def name_keys(reports: Sequence[Placed]) -> dict[str, str]:
@@ -85,10 +101,21 @@ def _name_key(placed: Placed) -> str:
     if naming is None:
         return digest_of(placed.uri)
     if run:
-        scope = _OWNER_LABELS | (labels_above_run(placed.report.given.layout or "") - _PLACE_LABELS)
+        scope = OWNER_LABELS | (labels_above_run(placed.report.given.layout or "") - _PLACE_LABELS)
         return digest_of("run", run, *sorted((key, placed.label(key)) for key in scope & placed.labels.keys()))
     own = (naming.folder, naming.stem, naming.profiler) if naming.is_placed else (naming.twin,)
     return digest_of(*own, *filter(None, [placed.label("job")]))
+
+
+def _with_logs(family: Sequence[Placed]) -> Iterator[Run]:
+    runs = list(_runs_in([placed for placed in family if not placed.is_log]))
+    alone = join_logs([run.ranks for run in runs], captures_of(placed for placed in family if placed.is_log))
+    yield from runs
+    for ranks in alone:
+        lead = next(iter(ranks)).lead
+        name = lead.placed.label("run") or lead.naming.name
+        job = lead.placed.label("job") or job_of(name, lead.placed.uri)
+        yield Run(digest_of(lead.placed.report_id), name, job, ranks, "logs of one submission" * (len(ranks) > 1))
 
 
 def _runs_in(family: Sequence[Placed]) -> Iterator[Run]:

@@ -50,6 +50,8 @@ class About(msgspec.Struct, omit_defaults=True):
     attributes: dict[str, str] = {}
     processes: list[Process] = []  # the facts' `process` column indexes this list
     shard: Shard | None = None
+    scheduler_id: str | None = None
+    communicators: list[str] = []  # where ranks count within these, they are the job's only if all captures share one
     is_replayed: bool = False  # kernels were serialised and replayed, so they say nothing of skew
     is_whole_job: bool = False  # holds every rank, so no other file joins it unless labelled so
     is_of_job: bool = True  # false for a node's or the scheduler's record, which may be sound with no rows
@@ -86,4 +88,6 @@ class Reader:
     reads_header_only: bool = False  # the file may be of any size, and its body is never fetched or hashed
     report_names: str = ""  # regular expression: what the tool adds to a capture's name for each rendering of it
     glance: Callable[[Content], About | None] | None = None  # for `preview`: what a large file's start states
+    is_log: bool = False  # a job's log: its facts are added to those that other readers find in the same file
+    is_named_by_rank: bool = False  # the last number in a file's name is its rank
     facts: tuple[Facts, ...] = ()  # a plug-in's own tables, which are published as they are read

@@ -12,6 +12,7 @@ from ..display import printable
 from ..errors import StorageError
 from .content import BadReport, Content, Head
 from .contract import Capture, Reader
+from .merging import with_log
 from .registry import FACTS, READERS
 from .unreadable import why_unrecognised
 
@@ -27,6 +28,7 @@ class Outcome:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     captures: list[Capture] = field(default_factory=list)
+    is_shared: bool = False  # several readers read the file
 
     @property
     def message(self) -> str | None:
@@ -44,18 +46,40 @@ def read_report(content: Content, name: str = "") -> Outcome:
     except BadReport as error:
         return Outcome("failed", problems=[str(error)])
     readers, breakdowns = _recognising(head)
-    outcomes = [_read_with(reader, content) for reader in readers]
-    if not outcomes:
+    if not readers:
         if content.damage or breakdowns:
             return Outcome("failed", problems=[content.damage] if content.damage else breakdowns)
         return Outcome("unrecognized", problems=[why_unrecognised(head, name) if head.opening else "the file is empty"])
-    best = max(outcomes, key=lambda outcome: (outcome.row_count, outcome.status == "failed"))
-    for other in outcomes:
-        if other is not best and other.captures and other.reader:
-            best.problems.append(f"it also holds {other.reader.format} output, which was not read: save that apart")
+    best = _best([_read_with(reader, content) for reader in readers if not reader.is_log])
+    if any(reader.is_log for reader in readers):
+        best = _with_logs(best, readers, content)
+    assert best
     if content.damage:
         best.problems.insert(0, content.damage)
     return replace(best, status="partial") if best.captures and best.problems else best
+
+
+def _best(outcomes: list[Outcome]) -> Outcome | None:
+    best = max(outcomes, key=lambda outcome: (outcome.row_count, outcome.status == "failed"), default=None)
+    for other in outcomes:
+        if best and other is not best and other.captures and other.reader:
+            best.problems.append(f"it also holds {other.reader.format} output, which was not read: save that apart")
+    return best
+
+
+def _with_logs(report: Outcome | None, recognising: list[Reader], content: Content) -> Outcome:
+    """Every log reader reads a log, since its lines may begin gigabytes in. A tool's report in it keeps its format."""
+    logs = [_read_with(reader, content) for reader in reversed(READERS.values()) if reader.is_log]
+    logs.sort(key=lambda log: log.reader not in recognising and not log.captures)
+    outcomes = [*filter(None, [report]), *logs]
+    best = next((own for own in outcomes if own.captures), outcomes[0])
+    for other in (own for own in outcomes if own is not best):
+        if other.captures:
+            best.captures[0] = with_log(best.captures[0], other.captures[0], is_log_too=best is not report)
+            best.notes += other.notes
+        if other.status != "empty" or other is report:
+            best.problems += other.problems
+    return replace(best, is_shared=True)
 
 
 def glance_at(content: Content, name: str = "") -> Outcome:

@@ -7,11 +7,14 @@ from ..plugins import plugged_in
 from .contract import Reader
 
 _MODULES = (
+    "flight_recorder",
     "gguf",
     "inductor_ledger",
     "kernel_log",
     "kineto",
     "llm_lab",
+    "nccl_inspector",
+    "nccl_log",
     "nccl_tests",
     "ncu",
     "nsys_sqlite",
@@ -21,6 +24,7 @@ _MODULES = (
     "rocprof",
     "sacct",
     "safetensors",
+    "training_log",
     "vllm_layerwise",
 )
 

@@ -1,0 +1,53 @@
+"""A job's log as text: of any size, and never held whole."""
+
+import re
+from collections.abc import Iterator
+
+import webencodings
+
+from ..options import MIB
+from .content import Content, Head
+
+COLOUR = r"\x1b\[[\d;]{0,20}m"
+_JSON_OBJECT = re.compile(r'\{\s*"')
+_JOB_IDS = {
+    "SLURM_JOB": re.compile(r"SLURM_JOB_?ID ?[=:] ?(\d{3,12})\s"),
+    "*** ": re.compile(r"\*\*\* (?:JOB|STEP) (\d{3,12})(?:\.\d{1,6})? ON "),
+}
+
+
+def text_of(head: Head) -> str:
+    """Nothing for a trace or a database, which may quote a log."""
+    return "" if "\0" in head.opening or _JSON_OBJECT.match(head.opening) else head.text
+
+
+def log_blocks(content: Content) -> Iterator[str]:
+    """About a megabyte of whole lines at a time. A progress bar's carriage return ends a line, as does a megabyte."""
+    decoder, rest = webencodings.IncrementalDecoder(webencodings.UTF8, errors="replace"), ""
+    with content.open() as stream:
+        while data := stream.read(MIB):
+            text = rest + decoder.decode(data).replace("\r", "\n")
+            end = text.rfind("\n") + 1 or len(text) * (len(text) > MIB)
+            yield text[:end]
+            rest = text[end:]
+    yield rest + decoder.decode(b"", final=True)
+
+
+def line_before(text: str, position: int, most: int = 400) -> str:
+    return text[max(position - most, 0) : position].rpartition("\n")[2]
+
+
+class SchedulerIds:
+    """The job ids that a batch script echoes, or Slurm prints when it ends the job."""
+
+    def __init__(self) -> None:
+        self._found: set[str] = set()
+
+    def scan(self, block: str) -> None:
+        for marker, pattern in _JOB_IDS.items():
+            if len(self._found) < 2 and marker in block:
+                self._found.update(pattern.findall(block))
+
+    @property
+    def sole(self) -> str | None:
+        return next(iter(self._found)) if len(self._found) == 1 else None

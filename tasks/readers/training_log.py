@@ -1,0 +1,141 @@
+"""The step times that Megatron-LM, NeMo and torchtitan print."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+import numpy as np
+
+from ...schemas.steps import LOGGED_STEPS
+from .content import Content, Head
+from .contract import About, Capture, Reader, Reading
+from .log_text import COLOUR, SchedulerIds, line_before, log_blocks, text_of
+from .placement import moment_in
+
+_MOST_STEPS = 2_000_000
+_LONGEST_STEP_SECONDS = 86_400
+_RESTART_SECONDS = 30  # more than ranks' clocks and prints differ by
+_NUMBER = r"\d{1,9}(?:\.\d{1,9})?(?:[eE][-+]?\d\d?)?"
+
+# Each time is followed by what must come after it, so that a cut line gives none.
+_MEGATRON = re.compile(
+    rf"iteration {{1,9}}(\d{{1,9}})/ {{0,9}}\d{{1,12}} \|(?:[^|\n]{{0,80}}+\|){{0,6}}?"
+    rf" elapsed time per iteration \((m?)s\): {{1,9}}({_NUMBER}) "
+)
+_NEMO = re.compile(rf"global_step: (\d{{1,9}}) \|(?:[^|\n]{{0,80}}+\|){{0,20}}? train_step_timing in s: ({_NUMBER})\s")
+_NEMO_BAR = re.compile(
+    rf"global_step=({_NUMBER}),(?:[^,\n]{{0,80}}+,){{0,20}}? train_step_timing in s=({_NUMBER})[,\]]"
+)
+_BAR_COUNTER = re.compile(r"(\d{1,9})/\d{1,9} \[")
+_TITAN = re.compile(rf"INFO - (?:(?:{COLOUR})?step: {{0,9}}(\d{{1,9}}) {{1,9}}(?:{COLOUR})?loss:|Training starts at)")
+_FRAMEWORKS = {
+    "Megatron-LM": ("elapsed time per iteration", _MEGATRON),
+    "NeMo 2": ("train_step_timing in s:", _NEMO),
+    "NeMo 1": ("train_step_timing in s=", _NEMO_BAR),
+    "torchtitan": (" - INFO - ", _TITAN),
+}
+_WORLD_SIZE = re.compile(r"using world size: (\d{1,7}),|processes registered\. Starting with (\d{1,7}) processes")
+_SETTINGS = {
+    name: re.compile(rf"{spelled}(?<![\w-]{spelled})(?: \.{{2,80}}|:)? {{1,9}}(\d{{1,9}})[\s,]")
+    for name in (
+        *("global_batch_size", "micro_batch_size", "seq_length", "num_layers", "hidden_size"),
+        *("tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"),
+    )
+    for spelled in [name.replace("_", "[_ ]")]
+}
+_SETTINGS["sequence_length"] = re.compile(r", sequence length (\d{1,9}),")
+
+Step = tuple[int, float]  # its number, and seconds
+
+
+def _recognises(head: Head) -> bool:
+    text = text_of(head)
+    return any(marker in text and pattern.search(text) for marker, pattern in _FRAMEWORKS.values()) or (
+        "using world size: " in text and bool(_WORLD_SIZE.search(text))
+    )
+
+
+class _Steps:
+    """One framework's: a log that holds two prints the same steps twice."""
+
+    def __init__(self) -> None:
+        self.framework: str | None = None
+        self.chunks: list[np.ndarray[tuple[int, ...], np.dtype[np.float64]]] = []
+        self.count = 0
+        self.moments: list[datetime] = []
+        self._latest: tuple[int, datetime] | None = None  # torchtitan's
+
+    def scan(self, block: str) -> None:
+        for name, (marker, pattern) in _FRAMEWORKS.items():
+            if self.framework in (None, name) and marker in block and (first := pattern.search(block)):
+                self.framework = name
+                # The block's first and last step lines are enough to tell when the job ran.
+                tail = [*pattern.finditer(block, max(block.rfind(marker) - 4096, 0))][-1:]
+                self.moments += filter(None, (moment_in(line_before(block, own.start())) for own in (first, *tail)))
+                if self.count <= _MOST_STEPS and (steps := list(self._steps_in(block))):
+                    self.chunks.append(np.array(steps, np.float64))
+                    self.count += len(steps)
+
+    def _steps_in(self, block: str) -> Iterator[Step]:
+        if self.framework == "Megatron-LM":
+            return ((int(step), float(time) / (1000 if ms else 1)) for step, ms, time in _MEGATRON.findall(block))
+        if self.framework == "NeMo 2":
+            return ((int(step), float(time)) for step, time in _NEMO.findall(block))
+        if self.framework == "NeMo 1":
+            return ((_unrounded(found, block), float(found[2])) for found in _NEMO_BAR.finditer(block))
+        return self._between_lines(block)
+
+    def _between_lines(self, block: str) -> Iterator[Step]:
+        """torchtitan prints no step time, and every rank may print each step."""
+        for found in _TITAN.finditer(block):
+            if found[1] is None:
+                self._latest = None
+                continue
+            step, latest = int(found[1]), self._latest
+            if latest and step == latest[0]:
+                continue
+            if moment := moment_in(line_before(block, found.start(), 80).replace(",", ".")):
+                seconds = (moment - latest[1]).total_seconds() if latest else 0
+                if latest and step > latest[0]:
+                    yield step, seconds / (step - latest[0])
+                if not latest or step > latest[0] or seconds > _RESTART_SECONDS:
+                    self._latest = step, moment
+
+
+def _unrounded(found: re.Match[str], block: str) -> int:
+    """A bar shows step 2003 as `2e+3`. Its own counter is one ahead, in the first epoch."""
+    step = min(float(found[1]), 1e12)
+    counter = _BAR_COUNTER.search(line_before(block, found.start())) if "e" in found[1] else None
+    return int(counter[1]) - 1 if counter and abs(int(counter[1]) - step) < step / 100 else int(step)
+
+
+def _read(content: Content) -> Reading:
+    found, ids = _Steps(), SchedulerIds()
+    for block in log_blocks(content):
+        found.scan(block)
+        ids.scan(block)
+    rows = np.concatenate([np.empty((0, 2)), *found.chunks])[:_MOST_STEPS]
+    rows = rows[(rows[:, 1] > 0) & (rows[:, 1] < _LONGEST_STEP_SECONDS)]
+    if not len(rows):
+        return Reading([], ["it times no step: the job ended before one, or torchtitan logged only one"])
+    # After a restart the numbers go back, and a step's last attempt is the one that counted.
+    numbers, last = np.unique(rows[::-1, 0].astype(np.int64), return_index=True)
+    durations = np.round(rows[::-1, 1][last] * 1e9).astype(np.int64)
+    start, world = content.head.text, _WORLD_SIZE.search(content.head.text)
+    about = About(
+        captured_at=min(found.moments, default=None),
+        ended_at=max(found.moments, default=None),
+        world_size=int(world[1] or world[2]) if world else None,
+        step_ns=int(np.median(durations[1:])) if len(durations) > 2 else None,  # the first is warm-up
+        batch_settings={name: own[1] for name, pattern in _SETTINGS.items() if (own := pattern.search(start))},
+        attributes={"framework": found.framework or ""},
+        scheduler_id=ids.sole,
+    )
+    return Reading(
+        [Capture(about, {LOGGED_STEPS.name: LOGGED_STEPS.read.from_columns(step=numbers, duration_ns=durations)})],
+        [f"only its first {_MOST_STEPS:,} step lines are read: rotate the log"] * (found.count > _MOST_STEPS),
+        [f"{found.framework}'s step lines", *["times of day with no zone were taken as UTC"] * bool(found.moments)],
+    )
+
+
+READER = Reader("training_log", 1, "log", _recognises, _read, is_log=True)

@@ -1,0 +1,81 @@
+"""Prints simulated logs, flight recorder dumps and NCCL Inspector samples."""
+
+import json
+import pickle
+from datetime import timedelta
+
+
+def nccl_lines(hosts, per_host=1, network="IB", first_pid=4000):
+    """What NCCL prints at the start of a job with `per_host` ranks on each host."""
+    size, lines = len(hosts) * per_host, []
+    for rank in range(size):
+        device = rank % per_host
+        writer = f"{hosts[rank // per_host]}:{first_pid + rank}:{first_pid + rank + 90} [{device}] NCCL INFO"
+        place = f"rank {rank} nranks {size} cudaDev {device} nvmlDev {device} busId {0x18000 + device * 0x12000:x}"
+        is_last = device == per_host - 1 and len(hosts) > 1
+        way = f"[send] via NET/{network}/0{'/GDRDMA' * (network != 'Socket')}" if is_last else "via P2P/CUMEM"
+        lines += [
+            f"{writer} Using network {network}",
+            f"{writer} ncclCommInitRank comm 0x5d{rank:04x} {place} commId 0x9e37 - Init START",
+            f"{writer} Channel 00/0 : {rank}[{device}] -> {(rank + 1) % size}[0] {way}",
+            f"{writer} ncclCommInitRank comm 0x5d{rank:04x} {place} commId 0x9e37 - Init COMPLETE",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def timeout_line(rank, in_group=0, number=812):
+    return (
+        f"[rank{rank}]:[E1003 02:20:00.1 ProcessGroupNCCL.cpp:616] [Rank {in_group}] Watchdog caught collective "
+        f"operation timeout: WorkNCCL(SeqNum={number}, OpType=ALLREDUCE, NumelIn=64, NumelOut=64, Timeout(ms)=600000) "
+        "ran for 600020 milliseconds before timing out.\n"
+    )
+
+
+def megatron_lines(milliseconds, start=None, first_step=1):
+    lines = []
+    for step, time in enumerate(milliseconds, first_step):
+        start = start and start + timedelta(milliseconds=time)
+        stamp = f" [{start:%Y-%m-%d %H:%M:%S}]" if start else ""
+        lines.append(
+            f"{stamp} iteration {step:8}/{9000:8} | consumed samples: {32 * step:12} | elapsed time per iteration "
+            f"(ms): {time:.1f} | global batch size: {32:5} | lm loss: 7.500000E+00 |\n"
+        )
+    return "".join(lines)
+
+
+def call(group, number, is_pending=False, operation="all_reduce", at=None, size=64, start=1_790_992_800):
+    """An entry of a dump. `at` is in seconds after the job's start."""
+    return {
+        "pg_id": 0,
+        "process_group": (group, "simulated"),
+        "collective_seq_id": number,
+        "profiling_name": f"nccl:{operation}",
+        "time_created_ns": start * 10**9 + round((number if at is None else at) * 1e9),
+        "input_sizes": [[size]],
+        "input_dtypes": ["BFloat16"],
+        "state": "scheduled",
+        "retired": not is_pending,
+        "is_p2p": operation.startswith(("send", "recv")),
+    }
+
+
+def dump(groups, entries, as_json=False):
+    """`groups` has the members of each, by its name."""
+    config = {name: {"name": name, "desc": "simulated", "ranks": str(list(ranks))} for name, ranks in groups.items()}
+    content = {"version": "2.9", "pg_config": config, "pg_status": {}, "entries": entries}
+    return json.dumps(content, indent=1).encode() if as_json else pickle.dumps(content, protocol=2)
+
+
+def inspector_lines(host, pid, calls, start=1_790_992_800):
+    """A call is a communicator, the rank in it, its size, a number and microseconds. Numbers come 10 ms apart."""
+    lines = []
+    for communicator, rank, size, number, microseconds in calls:
+        metadata = {"inspector_output_format_version": "v4.0", "hostname": host, "pid": pid}
+        performance = {"coll": "AllReduce", "coll_sn": number, "coll_msg_size_bytes": 1 << 20}
+        line = {
+            "header": {"id": communicator, "rank": rank, "n_ranks": size},
+            "metadata": metadata | {"dump_timestamp_us": start * 10**6 + number * 10_000},
+            "coll_perf": performance | {"coll_exec_time_us": microseconds, "coll_timing_source": "kernel_gpu"},
+        }
+        lines.append(json.dumps(line, separators=(",", ":")) + "\n")
+    return "".join(lines)

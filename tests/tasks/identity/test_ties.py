@@ -1,0 +1,158 @@
+"""A log belongs to its job's run, and places the ranks of traces that name no host."""
+
+import json
+import os
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from fleetprof.tasks.extract.report import Outline, Report
+from fleetprof.tasks.identity import ties
+from fleetprof.tasks.identity.captures import grouped
+from fleetprof.tasks.identity.families import place
+from fleetprof.tasks.identity.ids import scheduler_ids_in
+from fleetprof.tasks.identity.placed import Placed
+from fleetprof.tasks.identity.runs import runs_of
+from support.job_logs import megatron_lines, nccl_lines
+from support.pipeline import all_rows, forget, ingest, select
+from support.reading import read
+
+START = datetime(2026, 10, 3, 12, tzinfo=UTC)
+HOSTS, OTHERS, NOWHERE = ["gpu-01", "gpu-02"], ["gpu-08", "gpu-09"], [None, None]
+
+
+def traces(folder, day=0, first_pid=None, name="rank"):
+    """By path, each file's content and when it was written."""
+    moment, files = START + timedelta(day), {}
+    for rank in range(2):
+        kernel = {"ph": "X", "cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "ts": 9, "dur": 50 + rank}
+        host = (
+            [kernel | {"cat": "user_annotation", "name": "ProfilerStep#1", "pid": first_pid + rank}]
+            if first_pid
+            else []
+        )
+        trace = {
+            "schemaVersion": 1,
+            "distributedInfo": {"rank": rank, "world_size": 2},
+            "baseTimeNanoseconds": int(moment.timestamp()) * 10**9,
+            "traceEvents": [*host, kernel | {"args": {"device": 0, "stream": 7}}],
+        }
+        files[f"{folder}/{name}{rank}.json"] = json.dumps(trace), moment
+    return files
+
+
+def log(path, hosts=HOSTS, day=0, first_pid=4000, steps=0, is_timed=False):
+    moment = START + timedelta(day)
+    lines = megatron_lines([1000] * steps, moment if is_timed else None)
+    return {path: (nccl_lines(hosts, first_pid=first_pid) + lines, moment + timedelta(hours=1))}
+
+
+def runs(files):
+    reports = []
+    for path, (content, written) in files.items():
+        outcome = read(content)
+        outlines = tuple(map(Outline.of, outcome.captures))
+        stated = {"format": outcome.reader.format, "captures": outlines}
+        reports.append(Placed.of(Report(f"file:///data/{path}", 1, written.timestamp(), "", "ok", 1, **stated)))
+    by_date = grouped(ties.all_tied(reports), lambda placed: placed.run_date)
+    return sorted((run for own in by_date for run in runs_of(place(own))), key=lambda run: (run.run_date, run.name))
+
+
+# The files; the nodes of each run of traces; and how many runs there are in all.
+LAYOUTS = {
+    "one folder": (traces("a") | log("a/train.log"), [HOSTS], 1),
+    "sibling folders": (traces("a/profile_trace/iteration_10") | log("a/logs/train.log", day=3), [HOSTS], 1),
+    "the id in another folder": (traces("prof/llama-4812345") | log("slurm-4812345.out", day=20), [HOSTS], 1),
+    "a run label": (traces("x/run=a/y") | log("z/run=a/train.log"), [HOSTS], 1),
+    "several captures": (traces("a/step10", 0, 4000) | traces("a/step90", 2, 4000) | log("a/l", day=2), [HOSTS] * 2, 2),
+    "another job's folder": (traces("a") | log("b/train.log") | log("train.log"), [NOWHERE], 3),
+    "another id": (traces("a", name="job4812345_rank") | log("a/slurm-4812346.out"), [NOWHERE], 2),
+    "another task of an array": (traces("4812345_1") | log("slurm-4812345_2.out"), [NOWHERE], 2),
+    "a user's number": (traces("10234/me/a") | log("10234/me/b/train.log"), [NOWHERE], 2),
+    "another cluster": (traces("cluster=x/job-12345") | log("cluster=y/slurm-12345.out"), [NOWHERE], 2),
+    "another size": (traces("a") | log("a/train.log", [*HOSTS, *OTHERS]), [NOWHERE], 2),
+    "another week": (traces("a") | log("a/train.log", day=5, steps=3, is_timed=True), [NOWHERE], 2),
+    "other processes": (traces("a", first_pid=7000) | log("a/train.log", day=1), [NOWHERE], 2),
+    "requeued": (traces("j/4812345", 0, 7000) | log("slurm-4812345.out", day=1, steps=3, is_timed=True), [NOWHERE], 2),
+    "two logs": (traces("a") | log("a/x.log") | log("a/y.log", OTHERS), [NOWHERE], 3),
+    "two logs, one by pid": (traces("a", 0, 7000) | log("a/x.log") | log("a/y.log", OTHERS, 0, 7000), [OTHERS], 2),
+    "two jobs": (traces("a", name="bert_rank") | traces("a", 0.1, name="gpt_rank") | log("a/l"), [NOWHERE] * 2, 3),
+    "two submissions": (traces("a/step1", 0, 7000) | traces("a/step2", 0.1, 4000) | log("a/l"), [NOWHERE, HOSTS], 2),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_log_joins_only_its_own_job(layout):
+    files, nodes, count = LAYOUTS[layout]
+    found = runs(files)
+    traced = [[run.ranks[own][0].node for own in run.captures if own.is_compared] for run in found]
+    assert (list(filter(None, traced)), len(found)) == (nodes, count)
+
+
+def test_the_hosts_logs_of_an_unprofiled_job_are_one_run_and_each_submission_another():
+    first, second = (nccl_lines(HOSTS).splitlines(True)[half] for half in (slice(4), slice(4, 8)))
+    files = {
+        "logs/llama_4812345_gpu-01.out": ("".join(first), START + timedelta(2)),
+        "logs/llama_4812345_gpu-02.out": ("".join(second) + megatron_lines([900] * 4, START), START + timedelta(2)),
+    }
+    found = runs(files | log("logs/llama_4812399.out", steps=4))
+    assert [(run.job, run.scheduler_id, len(run.captures), run.run_date) for run in found] == [
+        ("/data/logs/llama", "4812345", 2, "2026-10-03"),
+        ("/data/logs/llama", "4812399", 1, "2026-10-03"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [
+        ("slurm-812.out", ("812",)),
+        ("train.o4812345", ("4812345",)),
+        ("llama_4812345_7.out", ("4812345_7",)),
+        ("seed_12345-step_20001-pid-31337-20261003-65536-run-123.log", ()),
+    ],
+)
+def test_what_is_a_schedulers_id(name, ids):
+    assert scheduler_ids_in(name, is_bare_enough=True) == ids
+
+
+def write(folder, files):
+    for name, (content, written) in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+        os.utime(folder / name, (written.timestamp(),) * 2)
+
+
+def test_any_order_of_arrival_gives_the_rows_of_one_clean_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(ties, "_MOST_DATES", 2)
+    source, job = tmp_path / "in", "llama-4812345"
+    arrivals = [
+        log(f"{job}/train.log", day=1, steps=3) | traces("late") | traces("reused") | log("reused/a.log", day=1),
+        traces(f"{job}/step90", 2) | log("late/train.log", day=4) | traces("disputed") | log("disputed/a.log", day=1),
+        # The log grows, an earlier capture takes it over, and two ties no longer hold.
+        log(f"{job}/train.log", day=5, steps=6) | log("disputed/b.log", OTHERS, day=2),
+        traces(f"{job}/step10") | traces("reused/step5", 30) | log("reused/b.log", OTHERS, day=30),
+    ]
+    for files in arrivals:
+        write(source, files)
+        ingest(source, tmp_path / "nightly")
+    ingest(source, tmp_path / "clean")
+    assert all_rows(tmp_path / "nightly") == all_rows(tmp_path / "clean")
+
+    def nodes():
+        query = """SELECT regexp_extract(run_name, 'in/([a-z]+)', 1), day(run_date), scheduler_id, min(rank_skew.node)
+            FROM runs JOIN rank_skew USING (run_id, run_date) GROUP BY ALL ORDER BY ALL"""
+        return select(tmp_path / "nightly", query)
+
+    assert nodes() == [
+        ("disputed", 3, None, None),
+        ("late", 3, None, "gpu-01"),
+        ("llama", 3, "4812345", "gpu-01"),
+        ("llama", 5, "4812345", "gpu-01"),
+        ("reused", 2, None, "gpu-08"),
+        ("reused", 3, None, None),
+    ]
+    logged = "SELECT day(run_date), count(*) FROM steps WHERE rank IS NULL GROUP BY ALL"
+    assert select(tmp_path / "nightly", logged) == [(3, 6)]
+
+    forget(tmp_path / "nightly", labels={"date": "2026-10-08"})  # the grown log's own
+    assert [node for name, _, _, node in nodes() if name == "llama"] == [None, None]
