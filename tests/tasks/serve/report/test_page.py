@@ -57,7 +57,7 @@ def test_hostile_names_stay_text(show, tmp_path):
     fleet = tmp_path / "fleet"
     for night in sorted(EXAMPLES.iterdir())[1:7]:
         shutil.copytree(night, fleet / night.name)
-        for job, name in zip(sorted((fleet / night.name).iterdir()), [*HOSTILE, HOSTILE[0] + "!"], strict=True):
+        for job, name in zip(sorted((fleet / night.name).glob("run=*")), [*HOSTILE, HOSTILE[0] + "!"], strict=True):
             (job / "fleetprof.json").write_text(json.dumps({"run": name, "model": name}))
         for node in (fleet / night.name).glob("run=finetune/node=*"):
             (node / "fleetprof.json").write_text(json.dumps({"node": HOSTILE[-1] + node.name[-1]}))
