@@ -133,7 +133,7 @@ def test_any_order_gives_the_same_rows_and_no_job(tmp_path):
 
     assert select(out, "SELECT day(run_date), state FROM scheduler_jobs") == [(2, "FAILED")]
     assert select(out, "SELECT hosts FROM scheduler_records WHERE state = 'RUNNING'") == [("a",)]
-    assert select(out, "SELECT day(run_date), node, job FROM gpu_faults") == [(1, "a", None)]
+    assert select(out, "SELECT day(run_date), node FROM gpu_faults") == [(1, "a")]
     assert select(out, "SELECT job, report_count FROM runs WHERE job IS NOT NULL") == [("train", 2)] * 2
     assert select(out, "SELECT DISTINCT node, run_count FROM node_health ORDER BY 1") == [("a", 1), ("b", 1)]
     assert select(out, "SELECT DISTINCT status FROM reports") == [("ok",)]

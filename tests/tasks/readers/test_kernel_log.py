@@ -83,6 +83,15 @@ def test_a_healthy_log_is_no_problem(text):
     assert (outcome.status, outcome.reader.format, outcome.row_count) == ("ok", "kernel_log", 0)
 
 
+def test_a_jobs_log_that_quotes_the_kernel_stays_the_jobs():
+    log = min((FIXTURES / "nccl_log").iterdir())
+    outcome = read(xid_line("[ 1.000000]", 79) + log.read_text())
+    assert [(own.about, own.tables) for own in outcome.captures] == [
+        (own.about, own.tables) for own in read(log).captures
+    ]
+    assert "file of its own" in outcome.notes[-1]
+
+
 def test_a_cut_code_is_no_other_code():
     outcome = read(xid_line("[ 1.000000]", 31) + "[ 2.000000] NVRM: Xid (PCI:0000:17:00): 11")
     assert [row["xid"] for row in rows(outcome, "logged_gpu_errors")] == [31]

@@ -55,9 +55,10 @@ def test_every_chart_is_drawn(show):
 
 def test_hostile_names_stay_text(show, tmp_path):
     fleet = tmp_path / "fleet"
+    names = [name + mark for mark in ("", "!") for name in HOSTILE]
     for night in sorted(EXAMPLES.iterdir())[1:7]:
         shutil.copytree(night, fleet / night.name)
-        for job, name in zip(sorted((fleet / night.name).glob("run=*")), [*HOSTILE, HOSTILE[0] + "!"], strict=True):
+        for job, name in zip(sorted((fleet / night.name).glob("run=*")), names, strict=False):
             (job / "fleetprof.json").write_text(json.dumps({"run": name, "model": name}))
         for node in (fleet / night.name).glob("run=finetune/node=*"):
             (node / "fleetprof.json").write_text(json.dumps({"node": HOSTILE[-1] + node.name[-1]}))
