@@ -33,6 +33,10 @@ def _to_tie(
     def by_key(run_date: str) -> dict[Key, list[Placed]]:
         return _by_key([*reports(run_date).values()])
 
+    @cache
+    def in_opened() -> dict[Key, list[Placed]]:
+        return _by_key([own for run_date in opened for own in reports(run_date).values()])
+
     changes = _by_key(touched)
     indexed = index.keyed(key.number for key in changes)
     for key, changed in changes.items():
@@ -40,7 +44,7 @@ def _to_tie(
         if not (any(own.is_log for own in changed) or any(entry.is_log for entry in entries)):
             continue
         closed = [entry for entry in entries if entry.run_date not in opened]
-        files = [own for run_date in opened for own in by_key(run_date)[key]]
+        files = list(in_opened()[key])
         days = {entry.day for entry in closed} | set(map(day_of, files))
         is_split = is_reused(key, days)
         if is_split and is_reused(key, {entry.day for entry in entries}):

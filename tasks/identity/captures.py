@@ -122,7 +122,7 @@ class RunCapture:
     @cached_property
     def stated_ranks(self) -> frozenset[int]:
         label = self.lead.placed.labels.get("rank")
-        if label and label.origin in EXPLICIT:
+        if label and (label.origin in EXPLICIT or self.lead.placed.is_dump):
             return frozenset({int(label.value)})
         return frozenset(process.rank for process in self.lead.about.processes if process.rank is not None)
 
@@ -142,7 +142,8 @@ class RunCapture:
             if about.captured_at:
                 start = about.captured_at.timestamp()
                 return start, about.ended_at.timestamp() if about.ended_at else start + _ASSUMED_SECONDS
-        return None
+        written = self.lead.placed.report.modified
+        return (written, written + _ASSUMED_SECONDS) if self.lead.placed.is_dump else None
 
     @cached_property
     def is_compared(self) -> bool:

@@ -44,7 +44,7 @@ def _families(timed: Sequence[Placed], keys: dict[str, str]) -> dict[str, str]:
 
 
 def _is_timed(placed: Placed) -> bool:
-    return any(outline.about.captured_at for outline in placed.report.captures)
+    return placed.is_dump or any(outline.about.captured_at for outline in placed.report.captures)
 
 
 def _originals(ordered: Sequence[Placed]) -> dict[str, str]:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from ..readers.contract import Process
 from .captures import RunCapture, grouped
 from .hosts import is_pod, short_name
 from .logs import times_steps
-from .placed import Placed
 from .ranks import Rank
 from .runs import OWNER_LABELS, Run
 from .submissions import Key, scheduler_ids
@@ -21,11 +21,36 @@ _LONGEST_JOB = 60 * 24 * _HOUR
 _STREAM = re.compile(r"\.(?:err|stderr|[oe]\d+)$")
 
 
+class Claims(NamedTuple):
+    """What some files say of their job: its size, whose it is, and its scheduler id."""
+
+    stated: frozenset[tuple[str, object]]
+    ids: frozenset[str] | None  # those that all share which have any
+
+    @classmethod
+    def of(cls, captures: Sequence[RunCapture]) -> "Claims":
+        files = [capture.lead.placed for capture in captures]
+        labels = ((key, own.labels[key].value) for own in files for key in own.labels.keys() & {*OWNER_LABELS, "run"})
+        sizes = (("world_size", size) for capture in captures if (size := capture.lead.about.world_size))
+        ids = [frozenset(own) for own in map(scheduler_ids, files) if own]
+        return cls(frozenset((*labels, *sizes)), frozenset.intersection(*ids) if ids else None)
+
+    def allow(self, other: "Claims") -> bool:
+        if self.ids is not None and other.ids is not None and self.ids.isdisjoint(other.ids):
+            return False
+        stated = self.stated | other.stated
+        return len(dict(stated)) == len(stated)
+
+
 @dataclass(eq=False)
 class Logs:
     """Those of one submission."""
 
     captures: list[RunCapture]
+
+    @cached_property
+    def claims(self) -> Claims:
+        return Claims.of(self.captures)
 
     @cached_property
     def by_rank(self) -> dict[int | None, Process]:
@@ -67,17 +92,17 @@ def name_of(log: RunCapture) -> tuple[object, ...]:
 def conflict(logs: Sequence[RunCapture]) -> bool:
     """Whether they cannot all be of one launch."""
     places = {(p.rank, p.node, p.pid) for log in logs for p in log.lead.about.processes if p.node}
+    claims = Claims.of(logs)
     return (
         len({rank for rank, _, _ in places}) < len(places)
         or len({name_of(log) for log in logs if times_steps(log)}) > 1
         or len({log.key for log in logs}) < len(logs)
-        or _disagree(logs)
+        or not claims.allow(claims)
     )
 
 
 def fits(logs: Logs, run: Run, key: Key) -> bool:
-    if _disagree([*logs.captures, *run.captures]):
-        return False
+    """By their ranks' places and their times."""
     size = max(log.lead.about.world_size or 0 for log in logs.captures)
     for rank in ranks_of(run) if logs.by_rank else ():
         process = logs.process_of(rank)
@@ -113,18 +138,6 @@ def _is_at_its_time(logs: Logs, run: Run, longest_run: float) -> bool:
 
 def _written(captures: Iterable[RunCapture]) -> float:
     return max(capture.lead.placed.report.modified for capture in captures)
-
-
-def _disagree(captures: Sequence[RunCapture]) -> bool:
-    """On the size of the job, whose it is, or its scheduler id."""
-    files: list[Placed] = [capture.lead.placed for capture in captures]
-    labels = {(key, own.labels[key].value) for own in files for key in own.labels.keys() & {*OWNER_LABELS, "run"}}
-    ids = [set(own) for own in map(scheduler_ids, files) if own]
-    return (
-        len({capture.lead.about.world_size for capture in captures} - {None}) > 1
-        or len(dict(labels)) < len(labels)
-        or bool(ids and not set.intersection(*ids))
-    )
 
 
 def _is_elsewhere(rank: Rank, logged: Process) -> bool:

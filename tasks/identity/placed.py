@@ -81,6 +81,11 @@ class Placed(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return self.report.format in READERS and READERS[self.report.format].is_log
 
     @property
+    def is_dump(self) -> bool:
+        """Its name states its rank, and it was written at the moment that it shows."""
+        return self.report.format in READERS and READERS[self.report.format].is_named_by_rank
+
+    @property
     def anchor(self) -> tuple[str, int] | None:
         return self.ties[0].anchor if self.ties else None
 

@@ -5,15 +5,14 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from ...schemas.graphs import GRAPH_KERNELS
-from ...schemas.job_evidence import RECORDED_CALLS, RECORDED_GROUPS, SAMPLED_CALLS
+from ...schemas.job_evidence import SAMPLED_CALLS
 from ...schemas.kernels import KERNEL_TIMES
 from ..digest import number_of
 from .ids import scheduler_ids_in
 from .labels import path_parts
 from .placed import Placed
 
-DUMP_TABLES = frozenset({RECORDED_GROUPS.name, RECORDED_CALLS.name})
-_PROFILE_TABLES = DUMP_TABLES | {KERNEL_TIMES.name, GRAPH_KERNELS.name, SAMPLED_CALLS.name}
+_PROFILE_TABLES = frozenset({KERNEL_TIMES.name, GRAPH_KERNELS.name, SAMPLED_CALLS.name})
 _ID_LABELS = ("job_id", "jobid", "slurm_job_id")
 # A folder that is named for what it holds, or for a step, and not for a job.
 _KIND = (
@@ -65,7 +64,9 @@ def day_of(placed: Placed) -> str:
 
 def _is_profile(placed: Placed) -> bool:
     captures = placed.report.captures
-    return any(not _PROFILE_TABLES.isdisjoint(own.tables) and not own.about.is_replayed for own in captures)
+    return placed.is_dump or any(
+        not _PROFILE_TABLES.isdisjoint(own.tables) and not own.about.is_replayed for own in captures
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -12,11 +12,11 @@ from ...schemas.job_evidence import WATCHDOG_TIMEOUTS
 from .captures import RunCapture, captures_of, grouped
 from .families import place
 from .labels import EXPLICIT
-from .log_fit import Logs, conflict, fits, moment_of, name_of, ranks_of
+from .log_fit import Claims, Logs, conflict, fits, moment_of, name_of, ranks_of
 from .logs import by_importance
 from .placed import Lent, Placed, Tie
 from .runs import Run, runs_of
-from .submissions import DUMP_TABLES, Key, day_of, keys_of, scheduler_ids
+from .submissions import Key, day_of, keys_of, scheduler_ids
 
 _MOST_DATES = 8
 _SPLITS: tuple[Callable[[RunCapture], Hashable], ...] = (lambda log: log.lead.placed.own_date, name_of, id)
@@ -63,7 +63,11 @@ def _ties(key: Key, files: Sequence[Placed]) -> dict[File, list[Tie]]:
     groups = _by_submission(key, [log for own in untied if own.is_log for log in captures_of([own])])
     dates = grouped((own for own in untied if not own.is_log), day_of)
     runs = [run for own in dates for run in runs_of(place(own))]
-    served = {logs: _of_one_submission(logs, [run for run in runs if fits(logs, run, key)], key) for logs in groups}
+    claims = {run: Claims.of(run.captures) for run in runs}
+    served = {
+        logs: _of_one_submission(logs, [r for r in runs if logs.claims.allow(claims[r]) and fits(logs, r, key)], key)
+        for logs in groups
+    }
     ties: dict[File, list[Tie]] = {}
     joined: dict[Logs, list[Run]] = defaultdict(list)
     for run in runs:
@@ -131,8 +135,13 @@ def _anchored(key: Key, logs: Logs, runs: Sequence[Run]) -> dict[File, list[Tie]
 
     def order(run: Run) -> tuple[object, ...]:
         first = run.captures[0]
-        is_dump = not DUMP_TABLES.isdisjoint(first.lead.outline.tables)
-        return is_dump != has_hung, not first.is_compared, run.run_date, moment_of(run) or 0, first.key
+        return (
+            first.lead.placed.is_dump != has_hung,
+            not first.is_compared,
+            run.run_date,
+            moment_of(run) or 0,
+            first.key,
+        )
 
     ties = {}
     for placed in (log.lead.placed for log in logs.captures):

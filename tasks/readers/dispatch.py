@@ -63,13 +63,21 @@ def _best(outcomes: list[Outcome]) -> Outcome | None:
     best = max(outcomes, key=lambda outcome: (outcome.row_count, outcome.status == "failed"), default=None)
     for other in outcomes:
         if best and other is not best and other.captures and other.reader:
-            best.problems.append(f"it also holds {other.reader.format} output, which was not read: save that apart")
+            best.problems.append(_also_holds(other.reader))
     return best
+
+
+def _also_holds(reader: Reader) -> str:
+    return f"it also holds {reader.format} output, which was not read: save that apart"
 
 
 def _with_logs(report: Outcome | None, recognising: list[Reader], content: Content) -> Outcome:
     """Every log reader reads a log, since its lines may begin gigabytes in. A tool's report in it keeps its format."""
     logs = [_read_with(reader, content) for reader in reversed(READERS.values()) if reader.is_log]
+    if report and report.captures and not report.captures[0].about.is_of_job:  # A node's record joins no job's run.
+        if report.row_count >= sum(log.row_count for log in logs):
+            return _best([report, *logs]) or report
+        report = Outcome("empty", problems=[_also_holds(report.reader)] if report.reader else [])
     logs.sort(key=lambda log: log.reader not in recognising and not log.captures)
     is_record = report and report.captures and not report.captures[0].about.is_of_job
     if is_record and (log := next((log for log in logs if log.captures), None)):

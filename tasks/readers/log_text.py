@@ -1,6 +1,7 @@
 """A job's log as text: of any size, and never held whole."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 
 import webencodings
@@ -10,10 +11,10 @@ from .content import Content, Head
 
 COLOUR = r"\x1b\[[\d;]{0,20}m"
 _JSON_OBJECT = re.compile(r'\{\s*"')
-_JOB_IDS = {
-    "SLURM_JOB": re.compile(r"SLURM_JOB_?ID ?[=:] ?(\d{3,12})\s"),
-    "*** ": re.compile(r"\*\*\* (?:JOB|STEP) (\d{3,12})(?:\.\d{1,6})? ON "),
-}
+_JOB_IDS = (
+    re.compile(r"SLURM_JOB_?ID ?[=:] ?(\d{3,12})\s"),
+    re.compile(r"\*\*\* (?:JOB|STEP) (\d{3,12})(?:\.\d{1,6})? ON "),
+)
 
 
 def text_of(head: Head) -> str:
@@ -38,16 +39,20 @@ def line_before(text: str, position: int, most: int = 400) -> str:
 
 
 class SchedulerIds:
-    """The job ids that a batch script echoes, or Slurm prints when it ends the job."""
+    """The job ids that a batch script echoes at a log's start, or Slurm prints at its end."""
 
     def __init__(self) -> None:
-        self._found: set[str] = set()
+        self._first = ""
+        self._last: deque[str] = deque(maxlen=2)
 
     def scan(self, block: str) -> None:
-        for marker, pattern in _JOB_IDS.items():
-            if len(self._found) < 2 and marker in block:
-                self._found.update(pattern.findall(block))
+        if len(self._first) < MIB:
+            self._first += block
+        else:
+            self._last.append(block)
 
     @property
     def sole(self) -> str | None:
-        return next(iter(self._found)) if len(self._found) == 1 else None
+        text = "\n".join([self._first, *self._last])
+        found = {own for pattern in _JOB_IDS for own in pattern.findall(text)}
+        return found.pop() if len(found) == 1 else None

@@ -13,7 +13,7 @@ from fleetprof.tasks.identity.families import place
 from fleetprof.tasks.identity.ids import scheduler_ids_in
 from fleetprof.tasks.identity.placed import Placed
 from fleetprof.tasks.identity.runs import runs_of
-from support.job_logs import megatron_lines, nccl_lines
+from support.job_logs import dump, megatron_lines, nccl_lines
 from support.pipeline import all_rows, forget, ingest, select
 from support.reading import read
 
@@ -100,6 +100,14 @@ def test_the_hosts_logs_of_an_unprofiled_job_are_one_run_and_each_submission_ano
         ("/data/logs/llama", "4812345", 2, "2026-10-03"),
         ("/data/logs/llama", "4812399", 1, "2026-10-03"),
     ]
+
+
+def test_dumps_in_their_hosts_folders_are_one_run_and_those_of_a_later_hang_another():
+    hang = {f"a/h100-01{rank // 2}/dump_{rank}": (dump({"0": range(4)}, []), START) for rank in range(4)}
+    later = {"a/h100-017/dump_0": (dump({"0": range(4)}, []), START + timedelta(hours=5))}
+    first, second = runs(hang | later)
+    assert [(own.rank, own.node) for (own,) in first.ranks.values()][1:3] == [(1, "h100-010"), (2, "h100-011")]
+    assert len(second.captures) == 1
 
 
 @pytest.mark.parametrize(

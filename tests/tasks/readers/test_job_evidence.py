@@ -96,6 +96,13 @@ def test_a_benchmark_with_nccls_lines_stays_a_benchmark_and_gains_its_links():
     assert [(row["process"], row["transport"]) for row in rows(outcome, "rank_links")] == [(0, "P2P")]
 
 
+def test_a_log_that_quotes_a_nodes_record_stays_the_jobs_and_says_so():
+    xid = "[4711.25] NVRM: Xid (PCI:0000:18:00): 79, pid=4000, GPU has fallen off the bus.\n"
+    outcome = read(nccl_lines(["gpu-01", "gpu-02"]) + megatron_lines([1000] * 5) + xid)
+    assert (outcome.status, outcome.reader.format, len(places(outcome))) == ("partial", "training_log", 2)
+    assert "also holds kernel_log" in outcome.message
+
+
 def test_a_dump_reads_the_same_in_any_protocol_and_as_json():
     data = (FIXTURES / "flight_recorder/dump_0.pickle").read_bytes()
     calls = rows(read(data), "recorded_calls")
