@@ -4,14 +4,11 @@ import csv
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from ..tasks.errors import WrongCall
 from ..tasks.labels import checked
 from ..tasks.options import MIB, HostMaps
 from ..tasks.readers.content import decode
-
-Key = TypeVar("Key")
 
 _MOST_BYTES = 16 * MIB
 _NODE = ("node", "nodename", "host", "hostname")
@@ -25,11 +22,11 @@ def read_host_maps(aliases_file: str | None, ranks_file: str | None) -> HostMaps
     for where, row in _rows(
         ranks_file, {"run": ("run", "runid", "runname", "job", "jobid"), "rank": ("rank",), "node": _NODE}
     ):
-        _put(maps.ranks.setdefault(row["run"], {}).setdefault(row["date"], {}), int(row["rank"]), row["node"], where)
+        _put(maps.ranks.setdefault(row["run"], {}).setdefault(row["date"], {}), row["rank"], row["node"], where)
     return maps
 
 
-def _put(nodes: dict[Key, str], key: Key, node: str, where: str) -> None:
+def _put(nodes: dict[str, str], key: str, node: str, where: str) -> None:
     if nodes.setdefault(key, node) != node:
         raise WrongCall(f"{where}: an earlier line gives another node for the same; a `date` column tells them apart")
 

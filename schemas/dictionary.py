@@ -11,8 +11,8 @@ _OPENING = """\
 <!-- Generated from schemas/ by `python -m fleetprof.schemas.dictionary > docs/tables.md`. -->
 
 A table is the Parquet files under `DATASET/TABLE/run_date=YYYY-MM-DD/`; the two model rollups use `model_key=KEY`
-instead, and the findings `period=all`. The partition column is in the folder's name only. Every table exists, if
-only as one file with no rows. Unknown values are null, and timestamps are UTC, in milliseconds. [Queries](queries.md) has
+instead, and the findings `period=all`. The partition column is in the folder's name only. Every table exists, if only
+as one file with no rows. Unknown values are null, and timestamps are UTC, in milliseconds. [Queries](queries.md) has
 the views, and [BI tools](bi.md) the table definitions.
 """
 

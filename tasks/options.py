@@ -42,7 +42,7 @@ class HostMaps:
     """Which machine a name stands for, and which one ran a rank. A date of "" is every date."""
 
     aliases: dict[str, dict[str, str]] = field(default_factory=dict)  # alias, date, node
-    ranks: dict[str, dict[str, dict[int, str]]] = field(default_factory=dict)  # run, date, rank, node
+    ranks: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)  # run, date, rank, node
 
     def __bool__(self) -> bool:
         return bool(self.aliases or self.ranks)

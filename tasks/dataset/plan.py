@@ -43,8 +43,8 @@ def recipes(rules: Rules) -> dict[str, str]:
         scope: recipe_of(of_scope(scope), rules.thresholds) for scope in _SCOPES_DERIVED_TOGETHER
     }
     alone = {own.name: recipe_of([own], rules.thresholds) for own in (*of_scope("window"), *of_scope("history"))}
-    derived = {table.name for derivation in registry.DERIVATIONS for table in derivation.outputs}
-    stated = {name: table.schema.names for name, table in TABLES.items() if name not in derived}
+    later = {table.name for own in registry.DERIVATIONS if own.scope != "run" for table in own.outputs}
+    stated = {name: table.schema.names for name, table in TABLES.items() if name not in later}
     of_runs = digest_of(by_kind["run"], identity.VERSION, interpret.VERSION, rules.patterns, stated)
     return {**by_kind, **alone, "run": of_runs}
 

@@ -34,6 +34,8 @@ class Published(NamedTuple):
 def create_tables(dataset: Dataset) -> None:
     """Every table exists, with this version's columns, from before its first row."""
     empties = {placeholder_name(table): table.empty() for table in TABLES.values()}
+    if dataset.manifest.recipe == _recipe(dataset) and empties.keys() <= dataset.manifest.files.keys():
+        return
     staged = stage_files(dataset.store, empties, dataset.manifest.files)
     if staged.moves:
         dataset.commit(Pending(moves=staged.moves), files=dataset.manifest.files | staged.files)
@@ -42,7 +44,7 @@ def create_tables(dataset: Dataset) -> None:
 def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> Published:
     dataset.settle()
     manifest = dataset.manifest
-    recipe = digest_of(recipes(manifest.rules), manifest.rules.hosts)
+    recipe = _recipe(dataset)
     days = {*manifest.stale_days, *manifest.retry_days} if recipe == manifest.recipe else set(manifest.days)
     plan = Plan(dataset, days, models_in(weights))
     steps, ledgers = plan.steps, plan.ledgers
@@ -69,6 +71,11 @@ def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> P
     )
 
 
+def _recipe(dataset: Dataset) -> str:
+    columns = {name: table.schema.names for name, table in TABLES.items()}
+    return digest_of(recipes(dataset.manifest.rules), dataset.manifest.rules.hosts, columns)
+
+
 def _commit(dataset: Dataset, built: Sequence[Built], ledgers: dict[str, Ledger], recipe: str) -> None:
     manifest, by_day = dataset.manifest, defaultdict[str, list[Built]](list)
     cleared = []
@@ -88,6 +95,7 @@ def _commit(dataset: Dataset, built: Sequence[Built], ledgers: dict[str, Ledger]
         )
 
     names = dict(dataset.store.each(saved, [day for day in ledgers if by_day[day]]))
+    kinds = recipes(manifest.rules)
     undated = manifest.undated | {own.unit.key: own.receipt for own in by_day[""]}
     dataset.commit(
         Pending(
@@ -96,7 +104,7 @@ def _commit(dataset: Dataset, built: Sequence[Built], ledgers: dict[str, Ledger]
             garbage=[place for day in names for place in places_of(manifest.days[day].ledger)],
         ),
         days=manifest.days | {day: msgspec.structs.replace(manifest.days[day], ledger=names[day]) for day in names},
-        undated={key: receipt for key, receipt in undated.items() if receipt.files or key in recipes(manifest.rules)},
+        undated={key: receipt for key, receipt in undated.items() if receipt.files or key in kinds},
         recipe=recipe,
         stale_days=[],
         retry_days=sorted({own.unit.day for own in built if not own.receipt.digest} - {""}),

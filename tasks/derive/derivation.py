@@ -60,7 +60,11 @@ def recipe_of(derivations: Iterable[Derivation], thresholds: Thresholds) -> str:
     """Changes whenever they could give other rows from the same inputs."""
     return digest_of(
         {
-            own.name: (own.version, own.own_settings(thresholds), [str(table.schema) for table in own.outputs])
+            own.name: (
+                own.version,
+                own.own_settings(thresholds),
+                [(c.name, c.kind) for table in own.outputs for c in table.columns],
+            )
             for own in derivations
         }
     )

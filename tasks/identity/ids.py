@@ -14,12 +14,15 @@ _KEYS = (
     "|gpus|nodes|experts|trial|project|proj|users?|uid|home|account|team"
 )
 _TERMS = "gpt|[fh]sdp|ddp|zero|dlrm|dcn|[nr]ccl|v?llm|sft|sd|x+l|t5|(?:mx|nv)?fp|bf|tf|int|v|g?[abhl](?=[1-3]00)|mi"
-_SETTING = re.compile(rf"(?:(?:{_KEYS}|{_TERMS})(?:\d+[a-z]?)?|\d+[xebmk]\d*|x\d+|w\d+a\d+|a\d+b)+")
+_SETTING = re.compile(rf"(?:(?:{_KEYS}|{_TERMS})(?:\d+[a-z]?)?|[1-9]\d{{0,3}}[xebmk]\d{{0,5}}|x\d+|w\d+a\d+|a\d+b)+")
 _KEY = re.compile(_KEYS)
 _COUNTERS = "global_step|iteration|iter|step|epoch|checkpoint|ckpt|version|attempt|restart|retry"
 _COUNTER = re.compile(rf"(?<![A-Za-z])(?:{_COUNTERS})[-_=]?\d+(?:-\d{{1,7}})?(?![A-Za-z0-9])", re.IGNORECASE)
 _FIXES_NUMBER = re.compile(rf"(?:{_KEYS}|{_COUNTERS})\d*")
-_UUID = re.compile(r"[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}", re.IGNORECASE)
+_LONG_HASH = r"(?=\d*[a-f])[0-9a-f]{10,}"
+_UUID_OR_HASH = re.compile(
+    rf"[0-9a-f]{{8}}(?:[-_][0-9a-f]{{4}}){{3}}[-_][0-9a-f]{{12}}|(?<![a-z0-9]){_LONG_HASH}(?![a-z0-9])", re.IGNORECASE
+)
 _SCHEDULER_WORDS = "job|jobid|slurm|inspector"
 _ID_WORDS = f"{_SCHEDULER_WORDS}|run|id|pid"
 _SCHEDULER_ID = re.compile(
@@ -36,7 +39,9 @@ _ID_BY_PLACE = re.compile(
 
 def job_of(run_name: str, uri: str = "") -> str:
     """The name less dates, times, scheduler ids, hashes and counters. `uri` is of one of the run's files."""
-    return _job_of(run_name, frozenset(word for word in _ID_BY_PLACE.findall(uri) if not is_setting(word)))
+    return _job_of(
+        run_name, frozenset(word for word in _ID_BY_PLACE.findall(uri) if len(word) > 5 or not is_setting(word))
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -44,7 +49,7 @@ def _job_of(run_name: str, known_ids: frozenset[str]) -> str:
     text = re.sub(r"(?<![^/])(?:date|run_date|dt)=", "", run_name)
     for known in known_ids:
         text = re.sub(rf"(?<![A-Za-z0-9]){known}(?![A-Za-z0-9])", "", text)
-    pieces = re.split(r"([A-Za-z0-9]+)", _COUNTER.sub("", without_stamps(_UUID.sub("", text))))
+    pieces = re.split(r"([A-Za-z0-9]+)", _COUNTER.sub("", without_stamps(_UUID_OR_HASH.sub("", text))))
     kept = [
         "" if index % 2 and _is_id(piece, pieces[index - 2] if index > 1 else "", _is_alone(pieces, index)) else piece
         for index, piece in enumerate(pieces)
@@ -56,7 +61,7 @@ def _job_of(run_name: str, known_ids: frozenset[str]) -> str:
 def scheduler_ids_in(name: str, is_bare_enough: bool) -> tuple[str, ...]:
     """As `4812345`, or `4812345_7` for a task of an array. A bare one has no word such as `job` before it."""
     ids = []
-    for found in _SCHEDULER_ID.finditer(_COUNTER.sub("", without_stamps(_UUID.sub("", name)))):
+    for found in _SCHEDULER_ID.finditer(_COUNTER.sub("", without_stamps(_UUID_OR_HASH.sub("", name)))):
         before = (found["before"] or "").lower()
         is_bare = is_bare_enough and len(found["id"]) > 4 and before != "pid" and _is_id(found["id"], before, False)
         if found["word"] or is_bare:
@@ -80,10 +85,12 @@ def is_random(word: str) -> bool:
     is_sizes = re.fullmatch(r"(?:[a-z]+\d+)+", word) and all(
         int(number) < 3 or not int(number) % 4 for number in re.findall(r"\d{1,9}", word)
     )
-    if word.isdigit() or is_setting(word) or (is_sizes and turns > 1 and len(word) < 16):
+    if re.fullmatch(_LONG_HASH, word):
+        return True
+    if word.isdigit() or is_setting(word) or (is_sizes and turns > 1):
         return False
     if re.fullmatch(r"[0-9a-fA-F]{7,}", word):
-        return turns > 1 or len(word) >= 12
+        return turns > 1
     if re.fullmatch(f"{SUFFIX_LETTER}{{5}}|{SUFFIX_LETTER}{{8,10}}", word):
         return not re.fullmatch(r"[a-z]{1,3}\d+|\d{2,}[a-z]+", word)
     has_word = any(re.search("[aeiou]", letters) for letters in re.findall(r"[a-z]{4,}", word.lower()))

@@ -64,7 +64,7 @@ def name_report(report: Report, labels: Labels) -> Naming:
     states_ranks = any(process.rank is not None for about in abouts for process in about.processes)
     is_bucket = scheme not in ("file:", "sftp:")
     return Naming(
-        folder="/".join([server if is_bucket else "", *_shared_folders(folders, hosts, rank)]),
+        folder="/".join([server if is_bucket else "", *_shared_folders(folders, hosts, rank, _is_timed(abouts))]),
         stem=_FILE_OF_SEVERAL.sub("", stem) if file_of else stem,
         profiler=profiler,
         twin=number_of(report.uri.rpartition("/")[0], capture_name, profiler),
@@ -90,18 +90,17 @@ def _reduced(name: str, file_name: str, hosts: set[str], rank: str | None, about
         name, marks = _in_place_of(pytorch["host"]) + name[pytorch.end() :], [pytorch["pid"]]
     name = _without_hosts(_PROCESS_TOKEN.sub("", _COORDINATES.sub("", name)), hosts)
     name, rank_tokens = RANK_TOKEN.subn("", NODE_TOKEN.sub("", without_stamps(name)))
-    pids = {str(process.pid) for about in abouts for process in about.processes if process.pid}
+    pids = {str(process.pid) for about in abouts for process in about.processes if (process.pid or 0) > 99}
     if rocprof := ROCPROF_NAME.match(file_name):
         pids.add(rocprof["pid"])
     for pid in sorted(pids.intersection(re.findall(r"\d+", name))):
         name, marks = _without(pid, name), [*marks, pid]
-    # As in `trace_3.csv`. Captures that state their time are joined by that, whatever such a number means.
-    if rank and not rank_tokens and not any(about.captured_at for about in abouts):
+    if rank and not rank_tokens and not _is_timed(abouts):  # as in `trace_3.csv`
         name = re.sub(rf"(?<![A-Za-z0-9])r?0*{rank}(?![A-Za-z0-9])(?!.*\d)", "", name)
     return tidied(name), ",".join(marks)
 
 
-def _shared_folders(folders: list[str], hosts: set[str], rank: str | None) -> list[str]:
+def _shared_folders(folders: list[str], hosts: set[str], rank: str | None, is_timed: bool) -> list[str]:
     shared = []
     for position, folder in enumerate(folders, 1 - len(folders)):
         key, _, value = folder.rpartition("=")
@@ -109,7 +108,7 @@ def _shared_folders(folders: list[str], hosts: set[str], rank: str | None) -> li
             position == 0 and len(folder) < 4 and folder.isdigit() and folder.lstrip("0") == (rank or "x").lstrip("0")
         )
         names_place = any(token.fullmatch(folder) for token in (NODE_TOKEN, RANK_TOKEN, _PROCESS_TOKEN))
-        if is_own_rank or names_place or folder in _TOOL_FOLDERS or key in ("node", "host"):
+        if (is_own_rank and not is_timed) or names_place or folder in _TOOL_FOLDERS or key in ("node", "host"):
             continue
         reduced = _without_hosts(job_of_pod(value) or folder, hosts)
         if rank and "rank" in reduced:
@@ -117,6 +116,11 @@ def _shared_folders(folders: list[str], hosts: set[str], rank: str | None) -> li
         if reduced == folder or (reduced := tidied(reduced)):
             shared.append(reduced)
     return shared
+
+
+def _is_timed(abouts: Sequence[About]) -> bool:
+    """Such captures are joined by their content, so a bare number in their path need not be guessed at."""
+    return any(about.captured_at for about in abouts)
 
 
 def _without_hosts(name: str, hosts: set[str]) -> str:

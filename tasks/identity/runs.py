@@ -89,7 +89,7 @@ def name_nodes(run: Run, maps: HostMaps) -> list[str]:
     names, day = run.names if maps else [], run.run_date
     by_rank = [maps.ranks.get(name, {}).get(when, {}) for name in names for when in (day, "")]
     for rank in (rank for ranks in run.ranks.values() for rank in ranks):
-        mapped = next((nodes[rank.rank] for nodes in by_rank if rank.rank is not None and rank.rank in nodes), None)
+        mapped = next((nodes[str(rank.rank)] for nodes in by_rank if str(rank.rank) in nodes), None)
         node, pod = (mapped, None) if mapped else (rank.node, rank.pod)
         names += aliases_of(node, pod) if maps else ()
         rank.node, rank.pod = node_named(node, pod, maps, day), rank.pod and short_name(rank.pod)

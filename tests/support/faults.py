@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from fleetprof.tasks.dataset import build, build_part
 from fleetprof.tasks.storage.lock import LOCK
 from fleetprof.tasks.storage.store import LocalStore, S3Store
 
@@ -41,11 +42,28 @@ def killed_at_write(number):
         yield
 
 
+def _remembering(derive):
+    """Derivations are pure, and every copy needs the same ones again."""
+    made = {}
+
+    def call(derivations, inputs, *settings, **extra):
+        key = repr(
+            ([own.name for own in derivations], {n: rows.to_pydict() for n, rows in inputs.items() if rows}, extra)
+        )
+        if key not in made:
+            made[key] = derive(derivations, inputs, *settings, **extra)
+        return dict(made[key])
+
+    return call
+
+
 def stopped_at_every_write(start, place, work):
     """Yields copies of the dataset `start`, below `place`, on which `work` was stopped one write later each time."""
     source = store_of(start)
     contents = {name: source.read(name) for name in source.files() if name != LOCK}
     with pytest.MonkeyPatch.context() as patch:
+        for module in (build, build_part):
+            patch.setattr(module, "derive", _remembering(module.derive))
         patch.setattr("os.fsync", lambda _: None)  # Only a power cut would miss it.
         for write in itertools.count():
             out = f"{place}/{write}"

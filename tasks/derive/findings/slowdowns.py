@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import takewhile
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from ...display import duration, percent, shortened
-from ...identity.captures import grouped
+from ..regressions import BASELINE_RUNS
 from .episodes import HEALTHY_RUNS_TO_CLOSE, Row, Symptom
 
 # The most telling first. Where a run has a step time, that alone says whether the job is slower.
@@ -29,7 +30,7 @@ class Explanation(NamedTuple):
     """A straggler or a slow node in the run."""
 
     lost_share: float
-    since: date  # if it was there before the slowdown began, it is in the baseline too
+    is_the_jobs: bool
 
 
 @dataclass
@@ -40,10 +41,16 @@ class _Run:
     values: dict[Track, float] = field(default_factory=dict)
     shares: dict[Track, float] = field(default_factory=dict)
     flags: dict[Track, Row] = field(default_factory=dict)
+    excused_share: float = 0  # of its step, lost to a cause that has a finding of its own
 
     def change(self, track: Track, baseline: float) -> float:
         """Positive where it is worse."""
         return (self.values.get(track, baseline) / baseline - 1) * (-1 if track[0] == "busbw_gbps" else 1)
+
+    def is_excused(self, track: Track, baseline: float) -> bool:
+        """Whether a straggler accounts for the change. Waiting for one can multiply a collective's time."""
+        most = 1.5 * self.excused_share / max(1 - self.excused_share, 0.01) + 0.05
+        return bool(self.excused_share) and (track[0] == "allreduce_mean_ns" or self.change(track, baseline) <= most)
 
 
 @dataclass
@@ -75,60 +82,53 @@ class Slowdowns:
             self._follow(list(runs.values()))
 
     def _follow(self, runs: Sequence[_Run]) -> None:
+        for position, run in enumerate(runs):
+            earlier = [own.run_id in self.explanations for own in runs[max(position - BASELINE_RUNS, 0) : position]]
+            cause = self.explanations.get(run.run_id)
+            # A job that was unbalanced all along is so in its baseline too.
+            if cause and not (cause.is_the_jobs and sum(earlier) > 0.75 * len(earlier)):
+                run.excused_share = cause.lost_share
         position = 0
         while position < len(runs):
-            flags = {
-                track: flag
-                for track, flag in runs[position].flags.items()
-                if self._is_news(runs[position], track, flag)
-            }
+            flags = self._new_flags(runs[position])
             position = self._follow_one(runs, position, flags) if flags else position + 1
 
     def _follow_one(self, runs: Sequence[_Run], flagged: int, flags: dict[Track, Row]) -> int:
         """From before the first flag until three healthy runs. Returns where the next slowdown may begin."""
-        start, job = flagged, runs[flagged].job
-        while (
-            start
-            and runs[start - 1].day >= min(f["onset_date"] for f in flags.values())
-            and self._worst(runs[start - 1], flags)
-        ):
+        start, onset = flagged, min(flag["onset_date"] for flag in flags.values())
+        while start and runs[start - 1].day >= onset and self._worst(runs[start - 1], flags):
             start -= 1
-        accepted = min((day for day in self.accepted.get(job, ()) if day >= runs[start].day), default=date.max)
+        accepted = min((day for day in self.accepted.get(runs[0].job, ()) if day >= runs[start].day), default=date.max)
         found: list[Symptom] = []
+        doubted: list[Symptom] = []  # One slow run, at the start or after a healthy one, may be a noisy night.
         healthy, end = 0, start
-        for run in (run for run in runs[start:] if run.day <= accepted):
-            end += 1
-            flags = {t: flag for t, flag in run.flags.items() if self._is_news(run, t, flag)} | flags
+        for run in takewhile(lambda run: run.day <= accepted, runs[start:]):
+            end, flags = end + 1, self._new_flags(run) | flags
             if track := self._worst(run, flags):
-                found.append(_symptom(run, runs[max(start - 1, 0)], track, flags[track]["baseline"]))
-                healthy = 0
-            elif run.run_id not in self.explanations and not flags.keys().isdisjoint(run.values):
+                doubted.append(_symptom(run, runs[max(start - 1, 0)], track, flags[track]["baseline"]))
+                if len(doubted) > 1 or (found and not healthy):
+                    found, doubted, healthy = found + doubted, [], 0
+            elif not run.excused_share and not flags.keys().isdisjoint(run.values):
                 healthy += 1
-                if len(found) < 2 or healthy == HEALTHY_RUNS_TO_CLOSE:
+                if not found or healthy == HEALTHY_RUNS_TO_CLOSE:
                     break
-        is_large = bool(found) and (found[0].lost_share or 0) >= 1 - 1 / (1 + _LARGE_ENOUGH_ALONE)
-        if len(found) > 1 or (is_large and not healthy):
-            self.symptoms += found
-            bad = {symptom.run_id for symptom in found}
-            last = next((n for n in range(end, len(runs)) if self._worst(runs[n], flags)), len(runs))
-            self.passes += [
-                (job, "regression", run.day, 1)
-                for run in runs[start : min(last, end + 100)]
-                if run.run_id not in bad and run.run_id not in self.explanations
-            ]
+        if doubted and not healthy and (doubted[0].lost_share or 0) >= 1 - 1 / (1 + _LARGE_ENOUGH_ALONE):
+            found = doubted
+        self.symptoms += found
+        # A few more than it takes, since those of the last slow run's own date do not count.
+        later = runs[start : end + BASELINE_RUNS] if found else ()
+        self.passes += [
+            (r.job, "regression", r.day, 1) for r in later if not (r.excused_share or self._worst(r, flags))
+        ]
         return max(end, flagged + 1)
 
-    def _is_news(self, run: _Run, track: Track, flag: Row) -> bool:
-        is_accepted = any(flag["onset_date"] <= day < run.day for day in self.accepted.get(run.job, ()))
-        return not is_accepted and not self._is_explained(run, track, flag)
-
-    def _is_explained(self, run: _Run, track: Track, flag: Row) -> bool:
-        cause = self.explanations.get(run.run_id)
-        if cause is None or cause.since < flag["onset_date"]:
-            return False
-        # Waiting for a late rank can multiply a collective's time.
-        most = 1.5 * cause.lost_share / max(1 - cause.lost_share, 0.01) + 0.05
-        return track[0] == "allreduce_mean_ns" or run.change(track, flag["baseline"]) <= most
+    def _new_flags(self, run: _Run) -> dict[Track, Row]:
+        accepted = [day for day in self.accepted.get(run.job, ()) if day < run.day]
+        return {
+            track: flag
+            for track, flag in run.flags.items()
+            if all(day < flag["onset_date"] for day in accepted) and not run.is_excused(track, flag["baseline"])
+        }
 
     def _worst(self, run: _Run, flags: Mapping[Track, Row]) -> Track | None:
         """The most telling of the flagged metrics that are still far from their baseline."""
@@ -137,7 +137,7 @@ class Slowdowns:
             for track, flag in flags.items()
             if run.change(track, flag["baseline"])
             >= min(self.least_change, max(abs(flag["change"]) / 2, 3 * flag["noise"]))
-            and not self._is_explained(run, track, flag)
+            and not run.is_excused(track, flag["baseline"])
         ]
         return min(worse, key=lambda own: (list(_METRICS).index(own[0]), -run.shares[own], own[1] or ""), default=None)
 
@@ -205,12 +205,11 @@ def _kernel_times(run: _Run) -> dict[str, float]:
 
 
 def explanations_in(symptoms: Sequence[Symptom]) -> dict[str, Explanation]:
-    """By run. A slow node explains whenever it is there; an unbalanced job, only the slowdown that it began."""
-    explained: dict[str, Explanation] = {}
-    for own in grouped((s for s in symptoms if s.check_name == "follows_job"), lambda s: (s.subject, s.rank)):
-        since = min(symptom.run_date for symptom in own)
-        explained |= {symptom.run_id: Explanation(symptom.lost_share or 0, since) for symptom in own}
-    for symptom in sorted(symptoms, key=lambda own: own.lost_share or 1):
-        if symptom.check_name in ("straggler", "late_rank", "bandwidth"):
-            explained[symptom.run_id] = Explanation(symptom.lost_share or 1, date.max)
-    return explained
+    """By run, the costliest."""
+    causes = (
+        own for own in symptoms if own.check_name in ("straggler", "late_rank", "follows_job", "imbalance", "bandwidth")
+    )
+    return {
+        own.run_id: Explanation(own.lost_share or 1, own.check_name in ("follows_job", "imbalance"))
+        for own in sorted(causes, key=lambda own: own.lost_share or 1)
+    }

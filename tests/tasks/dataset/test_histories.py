@@ -29,7 +29,7 @@ RULES = st.sampled_from(
         Rules(),
         Rules(Thresholds(late_share=0.9, compute_ratio=3)),
         Rules(patterns=(KernelPattern("^sim_", "attention"),)),
-        Rules(hosts=HostMaps({"node_1": {"": "gpu-1"}}, {"job": {"": {0: "gpu-9"}}})),
+        Rules(hosts=HostMaps({"node_1": {"": "gpu-1"}}, {"job": {"": {"0": "gpu-9"}}})),
     ]
 )
 
