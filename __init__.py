@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .flows.api import ingest, inspect, query
+    from .flows.api import diff, ingest, inspect, query
 
-__all__ = ["ingest", "inspect", "query"]
+__all__ = ["diff", "ingest", "inspect", "query"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,5 +1,6 @@
 """What `fleetprof` offers to notebooks and scripts. None of it needs Prefect."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from datetime import date
 from os import PathLike, fspath
@@ -71,6 +72,15 @@ def inspect(file: Place, *, s3_endpoint: str | None = None, config: Place | None
         "tables": {name: pa.concat_tables(own[name] for own in captures if name in own) for name in names},
         "text": "\n".join(f"{title:<9}{text}" for title, text in lines),
     }
+
+
+def diff(
+    a: Place, b: Place, dataset: Place | None = None, *, s3_endpoint: str | None = None, config: Place | None = None
+) -> pa.Table:
+    """What changed between two runs: files, folders, or ids in `dataset`. The rows of `fleetprof diff --format csv`."""
+    from .diffing import diff_runs
+
+    return diff_runs(fspath(a), fspath(b), _text(dataset), _text(config), s3_endpoint, warnings.warn)
 
 
 def _text(place: Place | None) -> str | None:

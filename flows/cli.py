@@ -161,6 +161,21 @@ def query(
 
 
 @app.command()
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help="A run: a file, a folder, or an id in --dataset.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The run to compare with it.")],
+    dataset: Annotated[str | None, typer.Option("--dataset", metavar="DATASET", help="Where run ids are.")] = None,
+    output_format: Annotated[given.OutputFormat, typer.Option("--format")] = given.OutputFormat.table,
+    s3_endpoint: given.S3Endpoint = None,
+    config: given.Defaults = None,
+) -> None:
+    """Say what changed between two runs."""
+    from .diffing import print_diff
+
+    print_diff(a, b, dataset, config, s3_endpoint, output_format.value)
+
+
+@app.command()
 def report(
     dataset: given.Dataset,
     out: Annotated[str, typer.Option(metavar="FILE", help="A path or an s3:// key.")],

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ..schemas.kernels import KERNEL_TIMES
 from ..schemas.models import MODEL_TENSORS
+from ..schemas.steps import STEP_TIMES
 from ..tasks.derive.interpret import interpreted
 from ..tasks.display import byte_size, counted, duration
 from ..tasks.errors import WrongCall
@@ -22,6 +23,7 @@ from ..tasks.readers.content import Content
 from ..tasks.readers.contract import Capture
 from ..tasks.readers.dispatch import Outcome, read_report
 from ..tasks.readers.registry import PUBLISHED_FACTS
+from ..tasks.serve.breakdown import step_lines
 from ..tasks.sources.archives import is_tar, is_zip
 from ..tasks.sources.listing import SourceFile
 from ..tasks.sources.sidecars import Sidecars
@@ -75,6 +77,8 @@ def _holdings(captures: list[Capture]) -> Iterator[Line]:
         yield "Weights", byte_size(sum(filter(None, pa.concat_tables(tensors)["size_bytes"].to_pylist())))
     if times := rows_of(KERNEL_TIMES.name):
         yield from _kernels(pa.concat_tables(times))
+    if steps := rows_of(STEP_TIMES.name):
+        yield from step_lines(pa.concat_tables(steps))
 
 
 def _kernels(times: pa.Table) -> Iterator[Line]:

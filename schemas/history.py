@@ -18,9 +18,10 @@ _MEASUREMENT = (
         "metric",
         "string",
         "`step_ns`, `allreduce_mean_ns`, `allreduce_within_cv`, `kernel_mean_ns`, `compute_mean_ns`, "
+        "`step_part_ns` and `operator_ns` (both per step and GPU), "
         "`busbw_gbps` or `model_bytes`.",
     ),
-    Column("subject", "string", "The kernel, or the benchmark and its message size; null for the other metrics."),
+    Column("subject", "string", "The kernel, step part or operator, or the benchmark and its size; else null."),
     Column("value", "double", "The run's figure, in the unit that ends `metric`."),
     BASIS,
     Column("share", "double", "For a kernel: its share of the run's kernel time outside collectives."),

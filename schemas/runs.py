@@ -63,6 +63,18 @@ RUNS = Table(
         Column("attributes", "string", "JSON object of what else the reports state: versions, hardware, counters."),
         Column("labels", "string", "JSON object of the labels that all of the run's reports share."),
         Column("scheduler_id", "string", "The scheduler's job id, where the run's path, labels or log state one."),
+        Column(
+            "bottleneck",
+            "string",
+            "The mean step's largest part: `compute`, `communication`, `memory` or `host` (idle). Where it is null, "
+            "see `steps.reason`.",
+        ),
+        Column(
+            "idle_cause",
+            "string",
+            "Where `bottleneck` is `host`: `data_loading`, `garbage_collection`, `synchronization`, `kernel_launches` "
+            "or `unknown`.",
+        ),
     ),
 )
 

@@ -1,19 +1,38 @@
-"""Where a step's time goes."""
+"""Where a step's time goes: the host's side as stated, each capture's steps, and the published tables."""
 
-from .common import CONTEXT, Facts
+from .common import CATEGORY, CONTEXT, KERNEL, TOTAL_NS, Facts
 from .declare import Column, Table
 
 STEP = Column("step", "int64", "The step's number as marked, else its position from 0. Null for GPU work in no step.")
 STEP_DURATION_NS = Column("duration_ns", "int64", "The step's length on the host, as marked or logged.")
+_INTERVAL = (
+    Column("start_ns", "int64", "When it began, on the clock of `timed_launches`."),
+    Column("duration_ns", "int64", "How long it lasted."),
+)
+_LAUNCHED_NS = Column("launched_ns", "int64", "When its launch call began; null if the capture lacks that call.")
+_ORIGIN = (_LAUNCHED_NS, Column("operator", "name", "The innermost operator around that call."))
 
+LAUNCH_ORIGINS = Facts("launch_origins", "One row per row of `timed_launches`, in the same order.", _ORIGIN)
+TIMED_COPIES = Facts(
+    "timed_copies", "One row per copy or memset.", (Column("kernel", "name", "Its kind."), *_INTERVAL, *_ORIGIN)
+)
+LOST_LAUNCHES = Facts(
+    "lost_launches",
+    "One row per kernel whose time is lost.",
+    (_LAUNCHED_NS.meaning("When its launch call began. Null stands for any number of events, at any time."),),
+)
+STEP_RANGES = Facts("step_ranges", "One row per step mark.", (STEP.meaning("Its number, if any."), *_INTERVAL))
+HOST_WAITS = Facts(
+    "host_waits",
+    "One row per host event that keeps a thread from launching work.",
+    (Column("activity", "name", "`data_loading`, `synchronization` or `garbage_collection`."), *_INTERVAL),
+)
 LOGGED_STEPS = Facts("logged_steps", "One row per step that a training log times.", (STEP, STEP_DURATION_NS))
 
-STEPS = Table(
-    "steps",
-    "One row per run, rank and step. `span_ns` is the sum of `compute_ns`, `exposed_comm_ns`, `exposed_memory_ns` "
-    "and `idle_ns`. A log's steps have only a `duration_ns`, and no rank.",
+STEP_TIMES = Facts(
+    "step_times",
+    "One row per process and step.",
     (
-        *CONTEXT,
         STEP,
         STEP_DURATION_NS,
         Column("span_ns", "int64", "From the start of the step's first GPU event to the end of its last."),
@@ -22,8 +41,43 @@ STEPS = Table(
         Column("overlap_ns", "int64", "The part of `compute_ns` with communication beside it."),
         Column("exposed_memory_ns", "int64", "Time with only copies and memsets running."),
         Column("idle_ns", "int64", "Time with none of the step's GPU events running."),
+        Column("other_work_ns", "int64", "The part of `idle_ns` in which the GPU ran events of another step, or none."),
+        Column("gap_ns", "int64", "Idle time between the previous step's span and this one; null without that step."),
+        Column("idle_loading_ns", "int64", "The part of `idle_ns` and `gap_ns` with the host in a data loader."),
+        Column("idle_gc_ns", "int64", "The part with Python collecting garbage."),
+        Column("idle_sync_ns", "int64", "The part in a synchronising call, or just after one emptied the GPU's queue."),
+        Column("idle_launch_ns", "int64", "The part in pauses of under 1 ms, waiting for the host's next launch."),
+        Column("gpu_events", "int64", "Kernels, copies and memsets."),
+        Column("reason", "string", "Why the row has no step, or no times."),
     ),
 )
 
-FACTS = (LOGGED_STEPS,)
-TABLES = (STEPS,)
+_OPERATOR = Column("operator", "string", "Innermost operator or NVTX range around the launch call; null if none.")
+_TOTALS = (
+    Column("gpu_events", "int64", "Kernels, copies and memsets."),
+    TOTAL_NS.meaning("Their GPU time, summed over the whole capture."),
+    Column("events_per_step", "double", "Their mean number in the steps that have times; null with no such step."),
+    Column("per_step_ns", "double", "Their mean GPU time in those steps."),
+)
+OPERATOR_KERNELS = Facts(
+    "operator_kernels",
+    "One row per run, rank, operator and kernel. Each kind of copy or memset counts as a kernel.",
+    (_OPERATOR, KERNEL, CATEGORY, *_TOTALS),
+)
+
+STEPS = Table(
+    "steps",
+    "One row per run, rank and step. `span_ns` is the sum of `compute_ns`, `exposed_comm_ns`, `exposed_memory_ns` "
+    "and `idle_ns`. A log's steps have only a `duration_ns`, and no rank.",
+    STEP_TIMES.table.columns,
+)
+OPERATOR_STATS = Table(
+    "operator_stats",
+    "One row per run, rank and operator. Each GPU event is counted once, so the table sums.",
+    (*CONTEXT, _OPERATOR, *_TOTALS),
+)
+
+STATED = (LAUNCH_ORIGINS, TIMED_COPIES, LOST_LAUNCHES, STEP_RANGES, HOST_WAITS)
+FACTS = (*STATED, LOGGED_STEPS, STEP_TIMES)
+PUBLISHED_FACTS = (OPERATOR_KERNELS,)
+TABLES = (STEPS, OPERATOR_STATS)

@@ -32,6 +32,7 @@ PUBLISHED_FACTS: tuple[Facts, ...] = (
     *benchmarks.FACTS,
     *hardware.FACTS,
     *scheduler.FACTS,
+    *steps.PUBLISHED_FACTS,
 )
 # These are kept under `_meta/` only, as the input of derivations.
 WORKING_FACTS: tuple[Facts, ...] = (

@@ -4,13 +4,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas.graphs import GRAPH_KERNELS
+from ...schemas.steps import LAUNCH_ORIGINS
+from ...schemas.steps import STATED as STATED_HOST
 from ...schemas.timelines import STATED, TIMED_LAUNCHES
 from ..options import KernelPattern
 from ..readers.contract import Capture
 from .classify import Classifier, classifier_for
+from .steps.reduction import step_facts
 from .timelines import timeline_facts
 
-VERSION = 2  # Raise it when the kernel rules or the timelines' reduction change.
+VERSION = 3  # Raise it when the kernel rules or the timelines' reduction change.
 # NCCL runs an all-to-all as sends and receives, so these names do not tell the collective.
 _VAGUE_COLLECTIVES = ("send_recv", "unknown")
 _ALL_NAMED_SEND_RECV = "2.13."  # This NCCL runs most collectives in its SendRecv kernel.
@@ -19,6 +22,9 @@ _ALL_NAMED_SEND_RECV = "2.13."  # This NCCL runs most collectives in its SendRec
 def interpreted(capture: Capture, patterns: tuple[KernelPattern, ...] = ()) -> Capture:
     """The capture with its kernels classified, and its launches reduced to a timeline."""
     classifier, tables = classifier_for(patterns), capture.tables
+    if LAUNCH_ORIGINS.name in tables:
+        stated = {facts.name for facts in STATED_HOST}
+        tables = {name: rows for name, rows in tables.items() if name not in stated} | step_facts(tables, classifier)
     if TIMED_LAUNCHES.name in tables:
         stated = {facts.name for facts in STATED}
         tables = {name: rows for name, rows in tables.items() if name not in stated} | timeline_facts(

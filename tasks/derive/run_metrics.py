@@ -5,11 +5,21 @@ import pyarrow as pa
 from ...schemas.history import RUN_METRICS
 from ..sql import sql
 from .derivation import Derivation
+from .steps.means import MEAN_STEPS
 
 TOP_KERNELS = 5
 _LEAST_KERNEL_SHARE = 0.02
 _LEAST_MESSAGE_BYTES = 16_384
-_INPUTS = ("runs", "allreduce_variance", "kernel_stats", "collective_benchmarks", "model_tensors")
+_LEAST_PART_SHARE = 0.01  # of the step; a smaller part's swings are of no consequence
+_INPUTS = (
+    "runs",
+    "allreduce_variance",
+    "kernel_stats",
+    "collective_benchmarks",
+    "model_tensors",
+    "steps",
+    "operator_kernels",
+)
 
 _METRICS = f"""
 WITH kernels AS (
@@ -44,12 +54,24 @@ WITH kernels AS (
     -- Each rank's report lists the weights again.
     SELECT run_id, sum(size_bytes) AS size_bytes FROM model_tensors
     GROUP BY run_id, report_id, rank HAVING count(size_bytes) = count(*)
+), mean_steps AS ({MEAN_STEPS}), step_parts AS (
+    SELECT run_id, unnest(['compute', 'communication', 'memory', 'host']) AS part,
+        unnest([compute_ns, exposed_comm_ns, exposed_memory_ns, host_ns]) AS ns, span_ns
+    FROM mean_steps
+), top_operators AS (
+    SELECT run_id, operator, stable_sum(per_step_ns) / gpu_count AS ns
+    FROM operator_kernels JOIN mean_steps USING (run_id)
+    WHERE category <> 'communication' AND operator IS NOT NULL GROUP BY run_id, operator, gpu_count, span_ns
+    HAVING ns >= {_LEAST_PART_SHARE} * span_ns
+    QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY ns DESC, operator) <= {TOP_KERNELS}
 ), metrics (run_id, metric, subject, value, basis) AS (
     SELECT run_id, 'step_ns', NULL::VARCHAR, step_ns::DOUBLE, 'exact' FROM runs
     UNION ALL SELECT run_id, 'allreduce_mean_ns', NULL, mean_ns, basis FROM allreduce_variance
     UNION ALL SELECT run_id, 'allreduce_within_cv', NULL, within_cv, basis FROM allreduce_variance
     UNION ALL SELECT run_id, 'kernel_mean_ns', kernel, ratio(total_ns, launches), basis FROM top_kernels
     UNION ALL SELECT run_id, 'compute_mean_ns', NULL, mean_ns, basis FROM compute
+    UNION ALL SELECT run_id, 'step_part_ns', part, ns, 'exact' FROM step_parts WHERE ns >= {_LEAST_PART_SHARE} * span_ns
+    UNION ALL SELECT run_id, 'operator_ns', operator, ns, 'exact' FROM top_operators
     UNION ALL SELECT run_id, 'busbw_gbps', subject, busbw_gbps, 'exact' FROM messages
     UNION ALL SELECT run_id, 'model_bytes', NULL, max(size_bytes), 'exact' FROM weights GROUP BY run_id
 )
@@ -68,4 +90,4 @@ def run_metrics(*tables: pa.Table) -> pa.Table:
     return RUN_METRICS.conform(sql(_METRICS, **dict(zip(_INPUTS, tables, strict=True))))
 
 
-DERIVATION = Derivation("run_metrics", "run", _INPUTS, (RUN_METRICS,), run_metrics, version=2)
+DERIVATION = Derivation("run_metrics", "run", _INPUTS, (RUN_METRICS,), run_metrics, version=3)

@@ -5,8 +5,9 @@ import pyarrow as pa
 from ...schemas.runs import RUNS, STATED_RUNS
 from ..sql import sql
 from .derivation import Derivation
+from .steps.means import MEAN_STEPS
 
-_HEADLINES = """
+_HEADLINES = f"""
 WITH kernels AS (
     SELECT run_id, is_replayed,
         sum(launches) AS launches,
@@ -20,7 +21,7 @@ WITH kernels AS (
         sum(is_straggler::INTEGER) AS straggler_count,
         sum(exposed_wait_ns) AS lost_gpu_ns
     FROM rank_skew GROUP BY ALL
-)
+), mean_steps AS ({MEAN_STEPS})
 SELECT runs.* REPLACE (
     kernels.launches::BIGINT AS launches,
     kernels.kernel_ns::BIGINT AS kernel_ns,
@@ -28,14 +29,19 @@ SELECT runs.* REPLACE (
     kernels.basis AS basis,
     coalesce(verdicts.step_ns::BIGINT, runs.step_ns) AS step_ns,
     verdicts.straggler_count::BIGINT AS straggler_count,
-    verdicts.lost_gpu_ns::BIGINT AS lost_gpu_ns
+    verdicts.lost_gpu_ns::BIGINT AS lost_gpu_ns,
+    mean_steps.bottleneck AS bottleneck,
+    mean_steps.idle_cause AS idle_cause
 )
 FROM runs LEFT JOIN kernels USING (run_id, is_replayed) LEFT JOIN verdicts USING (run_id)
+    LEFT JOIN mean_steps USING (run_id)
 """
 
 
-def with_headlines(runs: pa.Table, kernel_stats: pa.Table, rank_skew: pa.Table) -> pa.Table:
-    return RUNS.conform(sql(_HEADLINES, runs=runs, kernel_stats=kernel_stats, rank_skew=rank_skew))
+def with_headlines(runs: pa.Table, kernel_stats: pa.Table, rank_skew: pa.Table, steps: pa.Table) -> pa.Table:
+    return RUNS.conform(sql(_HEADLINES, runs=runs, kernel_stats=kernel_stats, rank_skew=rank_skew, steps=steps))
 
 
-DERIVATION = Derivation("runs", "run", (STATED_RUNS, "kernel_stats", "rank_skew"), (RUNS,), with_headlines)
+DERIVATION = Derivation(
+    "runs", "run", (STATED_RUNS, "kernel_stats", "rank_skew", "steps"), (RUNS,), with_headlines, version=2
+)

@@ -46,7 +46,7 @@ def impossible_times(launches: pa.Table, tick_ns: float = 1) -> Lost:
     untimed, overlong = _zero_durations(duration, kernel, tick_ns), np.zeros(len(duration), bool)
     if _is_stated(launches, "start_ns"):
         start = launches["start_ns"].to_numpy()
-        untimed |= _zero_starts(start)
+        untimed |= zero_starts(start)
         if _is_stated(launches, "stream"):
             owner = whole(launches["process"])
             process = (owner.fill_null(-1) if owner.null_count else owner).to_numpy()
@@ -96,7 +96,7 @@ def _zero_durations(duration: Integers, kernel: Integers, tick_ns: float) -> Mas
     return is_zero
 
 
-def _zero_starts(start: Integers) -> Mask:
+def zero_starts(start: Integers) -> Mask:
     """Zero is a real start where the capture's clock begins with it, and none where the others come far later."""
     is_zero: Mask = start == 0
     if not is_zero.any() or is_zero.all():

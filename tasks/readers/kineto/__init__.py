@@ -1,18 +1,25 @@
 """PyTorch profiler (Kineto) traces: one rank's, or several merged."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
 from ...display import counted
+from ..columns import Arrays, Numbering
 from ..content import BadReport, Content, Head
 from ..contract import About, Capture, Process, Reader, Reading
+from ..host import NONE, GpuEvents, host_facts, possible_copies
 from ..launches import launch_facts
 from ..placement import PLAUSIBLE_NS, host_name, moment_at
 from .calls import count
-from .events import EventStream, Header
-from .gather import Kernels
+from .events import VERSIONS, Event, EventStream, Header
+from .fields import keys_of
+from .gather import COPIES, KERNELS, Timeline
 from .glance import glance
-from .tracks import processes_of, text_of, value_of
+from .host_events import HostEvents
+from .tracks import Track, processes_of, text_of, value_of
 
 # Browsers, JAX and rocprof write the same container, and none of these.
 _SIGNATURES = (
@@ -27,6 +34,8 @@ _SIGNATURES = (
     '"cat": "Kernel"',
     '"cat":"Kernel"',
 )
+_BATCH_EVENTS = 4096
+_FEW_EVENTS = 64  # in a slice: they are large, and each keeps its slice in memory
 _NO_KERNELS = "the trace has no GPU kernels: profile a GPU job, with ProfilerActivity.CUDA among the activities"
 
 
@@ -39,50 +48,93 @@ def _recognises(head: Head) -> bool:
 
 
 def _read(content: Content) -> Reading:
-    kernels = Kernels()
+    kernels, copies, host = Timeline(KERNELS), Timeline(COPIES), HostEvents()
     with content.open() as stream:
         events = EventStream(stream, content.limits)
         try:
-            for some in events:
-                kernels.add(some)
+            for by_category in _batches(events):
+                for gatherer in (kernels, copies, host):
+                    gatherer.add(by_category)
         except BadReport as refusal:
-            if not kernels.launches:
+            if not kernels.columns.length:
                 raise
             events.problems.append(f"{refusal}; the events before that were kept")
+            events.is_cut = True
     problems = events.problems
     if events.damaged_events:
         problems.append(f"skipped {counted(events.damaged_events, 'malformed event')}")
     if kernels.untimed:
         problems.append(f"skipped {counted(kernels.untimed, 'kernel')} with no valid name, start or duration")
-    if not kernels.launches:
+    if not kernels.columns.length:
         return Reading([], [*problems, "no GPU kernel was read"] if problems else [_NO_KERNELS])
-    return _reading(kernels, events.header, problems)
+    return _reading(kernels, copies, host, events)
 
 
-def _reading(kernels: Kernels, header: Header, problems: list[str]) -> Reading:
+def _batches(events: EventStream) -> Iterator[dict[str | None, list[Event]]]:
+    """Events by category, enough at once that making columns of them costs little more than their number."""
+    batch: dict[str | None, list[Event]] = defaultdict(list)
+    try:
+        for some in events:
+            for event in some:
+                batch[event.cat].append(event)
+            if sum(map(len, batch.values())) >= _BATCH_EVENTS or len(some) < _FEW_EVENTS:
+                yield batch
+                batch.clear()
+    except BadReport:
+        yield batch
+        raise
+    yield batch
+
+
+def _reading(kernels: Timeline, copies: Timeline, host_events: HostEvents, events: EventStream) -> Reading:
+    header, tracks, sources = events.header, kernels.tracks, Numbering()
     base_ns = header.base_time_nanoseconds
-    launches, details, lost = kernels.tables(base_ns if type(base_ns) is int and base_ns in PLAUSIBLE_NS else 0)
-    problems = problems + lost.problems
-    if not len(launches):
+    base_ns = base_ns if type(base_ns) is int and base_ns in PLAUSIBLE_NS else 0
+    columns, left_out, details, lost = kernels.possible()
+    problems = events.problems + lost.problems
+    if not len(columns["track"]):
         return Reading([], problems)
-    launch_counts = np.bincount(launches["track"].to_numpy(), minlength=len(kernels.tracks)).tolist()
-    by_track = processes_of(kernels.tracks, launch_counts, header, kernels.host_pid)
+    launch_counts = np.bincount(columns["track"], minlength=len(tracks)).tolist()
+    by_track = processes_of(tracks, launch_counts, header, host_events.pid)
     processes = sorted(set(by_track), key=lambda each: (each.rank or 0, each.pid or 0, each.device or 0))
-    indices = {process: index for index, process in enumerate(processes)}
-    process = pa.array([indices[each] for each in by_track], pa.int32()).take(launches["track"])
-    launches = launches.drop_columns("track").append_column("process", process)
-    steps = {
-        indices[each]: kernels.steps.get(track.source) or kernels.steps.get("", [])
-        for each, track in zip(by_track, kernels.tracks, strict=True)
-    }
-    grouped = len(details) - details["group_key"].null_count
+    indices = {track: processes.index(process) for track, process in zip(tracks, by_track, strict=True)}
+    source_of = {index: track.source for track, index in indices.items()}
+    gpu = GpuEvents(
+        kernels=_placed(columns, tracks, indices, sources),
+        copies=possible_copies(_placed(copies.columns.taken(), copies.tracks, indices, sources), columns["start_ns"]),
+        copy_names=list(copies.names),
+        lost=_placed(left_out, tracks, indices, sources),
+        is_cut=bool(events.is_cut or events.damaged_events or kernels.untimed),
+    )
+    host, lengths, owners = host_events.finish(sources)
+    own_owners = [owners.get(source_of[index], owners.get("", NONE)) for index in range(len(processes))]
+    facts = host_facts(host, gpu, own_owners, base_ns) if lost.leaves_timeline else {}
+    del host, gpu, columns["key"]
+    columns["start_ns"] += base_ns
+    kernel = pa.DictionaryArray.from_arrays(columns.pop("kernel"), pa.array(kernels.names, pa.string()))
+    launches = pa.table({"kernel": kernel, **columns})
+    steps = {index: lengths.get(source) or lengths.get("", []) for index, source in source_of.items()}
     notes = [
         f"PyTorch trace with {counted(len(launches), 'kernel')} on {counted(len(processes), 'GPU')}",
-        f"{counted(grouped, 'kernel')} with a recorded process group",
-        "times were read as microseconds; host events, copies and memsets were skipped",
+        f"{counted(len(details) - details['group_key'].null_count, 'kernel')} with a recorded process group",
+        "times were read as microseconds; copies and memsets count in steps and operators, not as kernels",
     ]
     about = _about(header, processes, launches)
-    return Reading([Capture(about, launch_facts(launches, steps, details, lost.leaves_timeline))], problems, notes)
+    facts |= launch_facts(launches, steps, details, lost.leaves_timeline)
+    return Reading([Capture(about, facts)], problems, notes)
+
+
+def _placed(events: Arrays, tracks: list[Track], indices: dict[Track, int], sources: Numbering) -> Arrays:
+    """Swaps each event's track for its process. A copy on a GPU with no kernels goes to its source's only process."""
+
+    def process_of(track: Track) -> int:
+        of_source = {index for known, index in indices.items() if known.source == track.source}
+        return indices.get(track, of_source.pop() if len(of_source) == 1 else NONE)
+
+    track = events.pop("track")
+    events["process"] = np.array([process_of(each) for each in tracks], np.int32)[track]
+    events["key"] = keys_of(events["key"], np.array([sources[each.source] for each in tracks], np.int32)[track])
+    return events
 
 
 def _about(header: Header, processes: list[Process], launches: pa.Table) -> About:
@@ -96,10 +148,11 @@ def _about(header: Header, processes: list[Process], launches: pa.Table) -> Abou
         captured_at=moment_at(int(start.min())),
         ended_at=moment_at(int((start + duration).max())),
         world_size=world_size if len(ranks) <= (world_size or 0) else None,
-        attributes={key: value for key in ("backend", "nccl_version") if (value := text_of(info, key))},
+        attributes={key: value for key in ("backend", "nccl_version") if (value := text_of(info, key))}
+        | {key: str(value) for key in VERSIONS if type(value := getattr(header, key)) in (int, str)},
         processes=processes,
         is_whole_job=len(ranks) > 1 and len(ranks) == world_size,
     )
 
 
-READER = Reader("kineto", 4, "kineto", _recognises, _read, glance=glance)
+READER = Reader("kineto", 5, "kineto", _recognises, _read, glance=glance)

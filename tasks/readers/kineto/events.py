@@ -4,7 +4,8 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from typing import IO, Any, TypeVar
+from functools import cache
+from typing import IO, Any, TypeVar, cast
 
 import msgspec
 
@@ -13,6 +14,7 @@ from ..content import BadReport, refuse_deep_json
 
 T = TypeVar("T")
 
+VERSIONS = ("cuda_runtime_version", "cuda_driver_version", "hip_runtime_version", "hip_driver_version")
 _SLICE_BYTES = MIB // 4
 _EVENTS_OPEN = re.compile(rb'"traceEvents"\s*+:\s*+\[')
 _BARE_OPEN = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\[")
@@ -20,9 +22,6 @@ _BETWEEN = re.compile(rb"\}\s*+,\s*+\{")
 _BETWEEN_TEXT = re.compile(_BETWEEN.pattern.decode())
 _MORE_EVENTS = re.compile(r'"ph"\s*+:')
 _SEPARATORS = re.compile(r"[\s,]*+")
-# Most of a trace is host events. A slice with none of these has nothing that we use; NUL bytes mean lost blocks.
-# Each comes with its rarest byte, which is far quicker to look for.
-_WORTH_DECODING = ((b"k", b'"kernel"'), (b"K", b'"Kernel"'), (b"#", b"ProfilerStep#"), (b"\0", b"\0"))
 _ESCAPE = re.compile(rb'(\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}))|\\')
 _NOT_A_NUMBER = re.compile(rb"([:,\[]\s?)-?(?:NaN|nan|Infinity|inf)(?=\s*+[,}\]])")
 _MISSING_VALUE = re.compile(rb'": ?(?=,\s*+"[^",:]{1,64}":|\s*+\}\s*+[,}])')
@@ -50,6 +49,10 @@ class Header(msgspec.Struct, rename="camel"):
     distributed_info: Any = None
     base_time_nanoseconds: Any = None
     host_name: Any = msgspec.field(default=None, name="host_name")
+    cuda_runtime_version: Any = msgspec.field(default=None, name="cuda_runtime_version")
+    cuda_driver_version: Any = msgspec.field(default=None, name="cuda_driver_version")
+    hip_runtime_version: Any = msgspec.field(default=None, name="hip_runtime_version")
+    hip_driver_version: Any = msgspec.field(default=None, name="hip_driver_version")
 
 
 def repaired(data: bytes) -> bytes:
@@ -63,9 +66,14 @@ def repaired(data: bytes) -> bytes:
 
 def decoded(data: bytes, shape: type[T]) -> T | None:
     try:
-        return msgspec.json.decode(data, type=shape, strict=False)
+        return cast(T, _decoder(cast(Any, shape)).decode(data))
     except _UNDECODABLE:
         return None
+
+
+@cache
+def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(shape, strict=False)
 
 
 def _utf8_blocks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -75,6 +83,14 @@ def _utf8_blocks(stream: IO[bytes]) -> Iterator[bytes]:
     while block:
         yield wide.decode(block).encode() if is_wide else block
         block = stream.read(_SLICE_BYTES)
+
+
+def _sound_events(data: bytes) -> tuple[list[Event], int] | None:
+    """The quick way: cut before the last event's `ph`. A wrong cut or any damage fails to decode."""
+    last = data.rfind(b'"ph"')
+    mark = _BETWEEN.match(data, max(data.rfind(b"}", 0, max(last, 0)), 0))
+    events = mark and decoded(b"".join((b"[", memoryview(data)[: mark.start() + 1], b"]")), list[Event])
+    return (events, mark.end() - 1) if mark and events else None
 
 
 def _last_cut(data: bytes) -> tuple[int, int] | None:
@@ -102,16 +118,20 @@ class EventStream:
         self._has_ended = False
         self.header = Header()
         self.damaged_events = 0
+        self.is_cut = False
         self.problems: list[str] = []
 
     def __iter__(self) -> Iterator[list[Event]]:
-        pending, is_first = self._after_header(), True
+        pending = self._after_header()
         while not self._has_ended:
-            if cut := _last_cut(pending):
+            if sound := _sound_events(pending):
+                events, following = sound
+                yield events
+                pending = pending[following:]
+            elif cut := _last_cut(pending):
                 end, following = cut
-                if is_first or any(rarest in pending and word in pending for rarest, word in _WORTH_DECODING):
-                    yield self._events(pending[:end], pending[end:])
-                pending, is_first = pending[following:], False
+                yield self._events(pending[:end], pending[end:])
+                pending = pending[following:]
             else:
                 refuse_deep_json(pending[:_SLICE_BYTES], self._limits)
             if not (more := self._more(pending)):
@@ -182,6 +202,7 @@ class EventStream:
         if self._has_ended:
             self._read_trailer(unread)
         elif unread or not self._is_bare:  # a bare list need not be closed
+            self.is_cut = True
             self.problems.append("the trace is cut: its whole events were kept; copy or export it again")
         return events
 

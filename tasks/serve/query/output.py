@@ -38,6 +38,10 @@ def run_query(store: Store, sql: str, output_format: OutputFormat, out: TextIO) 
             write(_distinct(batches.schema.names), _rows(batches), out)
 
 
+def write_rows(table: pa.Table, output_format: Literal["csv", "json"], out: TextIO) -> None:
+    {"csv": _write_csv, "json": _write_json}[output_format](table.column_names, _rows(table.to_batches()), out)
+
+
 def query_table(store: Store, sql: str) -> pa.Table:
     with _explained(store):
         return pa.table({}) if (result := _result(store, sql)) is None else result.to_arrow_table()

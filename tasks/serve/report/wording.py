@@ -20,6 +20,8 @@ _METRICS = {
     "allreduce_within_cv": "all-reduce jitter",
     "kernel_mean_ns": "kernel time",
     "compute_mean_ns": "time of all kernels",
+    "step_part_ns": "time per step",
+    "operator_ns": "operator time per step",
     "busbw_gbps": "bus bandwidth",
     "model_bytes": "model size",
 }

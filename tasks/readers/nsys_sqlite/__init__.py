@@ -1,6 +1,5 @@
 """Nsight Systems' SQLite export. It holds the job's environment, so only named values are ever selected."""
 
-import re
 from collections import Counter, defaultdict
 from datetime import datetime
 from typing import Any
@@ -9,19 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..display import counted
-from ..intervals import Integers
-from .content import BadReport, Content, Head
-from .contract import About, Capture, Process, Reader, Reading
-from .impossible import impossible_times
-from .launches import home_devices, launch_facts
-from .placement import host_name, moment_at, pci_address
-from .sqlite_file import SQLITE_MAGIC, Database, opened
+from ...display import counted
+from ...intervals import Integers
+from ..columns import Arrays, rows_where
+from ..content import BadReport, Content, Head
+from ..contract import About, Capture, Process, Reader, Reading
+from ..host import NONE, GpuEvents, host_facts, possible_copies
+from ..impossible import Lost, impossible_times
+from ..launches import home_devices, launch_facts
+from ..placement import host_name, moment_at, pci_address
+from ..sqlite_file import SQLITE_MAGIC, Database, opened
+from .host_events import PID, copies_of, host_of, key_of, step_lengths
 
 _SIGNATURES = (b"StringIds", b"CUPTI_ACTIVITY_KIND_")  # these tables are declared first, so within the head
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
-_PID = "({} >> 24) & 0xFFFFFF"  # a global id packs the machine, the process and the thread
-_STEP_RANGE = re.compile(r"(profilerstep|(?:train(?:ing)?[ _]?)?(?:step|iter(?:ation)?|batch))[ _#:=]*\d*")
 _EXPORT_AGAIN = "export it again with `nsys export --type sqlite`"
 
 
@@ -40,28 +40,52 @@ def _read(content: Content) -> Reading:
             if export.is_damaged:
                 raise BadReport(f"the SQLite file is cut or damaged, and no kernel could be read: {_EXPORT_AGAIN}")
             return Reading([], problems or ["the export has no GPU kernels: profile a GPU job with `--trace=cuda`"])
-        about, process = _about(export, columns.pop("pid"), columns.pop("device"))
-        steps = _steps(export, about.processes)
+        about, columns["process"] = _about(export, columns.pop("pid"), columns.pop("device"))
         kernel = _kernel_names(export, columns.pop("kernel"))
+        host, (copies, copy_names) = host_of(export), copies_of(export)
     if export.is_damaged:
         problems.append(f"the SQLite file is cut or damaged, and the kernels before that were kept: {_EXPORT_AGAIN}")
-    launches = pa.table({"process": process, "kernel": kernel, **columns})
+    origins = {"process": columns["process"], "key": columns.pop("key")}
+    launches, lost = _possible(pa.table({"kernel": kernel, **columns}))
     columns.clear()
-    if kernel.null_count:
-        problems.append(f"skipped {counted(kernel.null_count, 'kernel')} whose name is not in the file")
-        launches = launches.filter(kernel.is_valid())
-    lost = impossible_times(launches)
-    launches = lost.removed_from(launches)
-    if about.captured_at:  # so that the exports of several nodes are on about the same clock
-        start = pc.add(launches["start_ns"], round(about.captured_at.timestamp() * 1e6) * 1000)
-        launches = launches.drop_columns("start_ns").append_column("start_ns", start)
+    # So that the exports of several nodes are on about the same clock.
+    base_ns = round(about.captured_at.timestamp() * 1e6) * 1000 if about.captured_at else 0
+    pids, tables = [process.pid or NONE for process in about.processes], {}
+    if len(launches) and lost.leaves_timeline:
+        copies = possible_copies(_placed(copies, about.processes), launches["start_ns"].to_numpy())
+        kept, left_out = rows_where(origins, ~lost.launches), rows_where(origins, lost.launches)
+        tables = host_facts(host, GpuEvents(kept, copies, copy_names, left_out, bool(problems)), pids, base_ns)
+    start = pc.add(launches["start_ns"], base_ns)
+    launches = launches.drop_columns("start_ns").append_column("start_ns", start)
+    if about.captured_at:
         about.ended_at = moment_at(pc.max(pc.add(start, launches["duration_ns"])).as_py())
     notes = [
         f"Nsight Systems export with {counted(len(launches), 'kernel')} on {counted(len(about.processes), 'GPU')}",
-        "it records no process groups or message sizes; copies, memsets and the environment were skipped",
+        "it records no process groups or message sizes; the environment was skipped",
     ]
-    tables = launch_facts(launches, steps, has_timeline=lost.leaves_timeline)
+    tables |= launch_facts(launches, step_lengths(host, pids), has_timeline=lost.leaves_timeline)
     return Reading([Capture(about, tables)], problems + lost.problems, notes)
+
+
+def _possible(launches: pa.Table) -> tuple[pa.Table, Lost]:
+    """The launches with a name and a possible time."""
+    is_lost = launches["kernel"].is_null().to_numpy().copy()
+    problem = f"skipped {counted(int(is_lost.sum()), 'kernel')} whose name is not in the file"
+    unnamed = Lost(is_lost, [problem] if is_lost.any() else [])
+    named = unnamed.removed_from(launches)
+    untimed = impossible_times(named)
+    is_lost[~is_lost] = untimed.launches
+    return untimed.removed_from(named), Lost(is_lost, unnamed.problems + untimed.problems, untimed.leaves_timeline)
+
+
+def _placed(copies: Arrays, processes: list[Process]) -> Arrays:
+    """A copy on a GPU with no kernels counts under its process's only GPU."""
+    copies["process"] = np.full(len(copies["pid"]), NONE, np.int32)
+    gpu_counts = Counter(process.pid for process in processes)
+    for index, process in enumerate(processes):
+        is_on_gpu = (copies["device"] == process.device) | (gpu_counts[process.pid] == 1)
+        copies["process"][(copies["pid"] == (process.pid or NONE)) & is_on_gpu] = index
+    return copies
 
 
 def _kernel_columns(export: Database) -> tuple[dict[str, Integers], list[str]]:
@@ -71,9 +95,10 @@ def _kernel_columns(export: Database) -> tuple[dict[str, Integers], list[str]]:
         "start_ns": "start",
         "duration_ns": '"end" - start',
         "kernel": f"coalesce({', '.join([*names, '-1', '-1'])})",
-        "pid": _PID.format("globalPid") if "globalPid" in present else "-1",
+        "pid": PID.format("globalPid") if "globalPid" in present else "-1",
         "device": "deviceId" if "deviceId" in present else "-1",
         "stream": "streamId" if "streamId" in present else "0",
+        "key": key_of(present, "globalPid"),
     }
     values = ", ".join(f"coalesce(CAST({value} AS INTEGER), -1)" for value in selected.values())
     chunks: dict[str, list[Any]] = defaultdict(list)
@@ -83,7 +108,7 @@ def _kernel_columns(export: Database) -> tuple[dict[str, Integers], list[str]]:
         is_timed = (rows[:, 0] > -(1 << 61)) & (rows[:, 0] < 1 << 62) & (rows[:, 1] >= 0) & (rows[:, 1] < 1 << 47)
         untimed += int((~is_timed).sum())
         for name, column in zip(selected, rows[is_timed].T, strict=True):
-            chunks[name].append(column.astype(np.int64 if name.endswith("_ns") else np.int32))
+            chunks[name].append(column.astype(np.int64 if name.endswith(("_ns", "key")) else np.int32))
     problems = [f"skipped {counted(untimed, 'kernel')} with no valid start or end"] if untimed else []
     return {name: np.concatenate(chunks.pop(name)) for name in list(chunks)}, problems
 
@@ -140,7 +165,7 @@ def _processes(export: Database, pairs: list[tuple[int, int]]) -> list[Process]:
 
 def _mpi_ranks(export: Database, pids: list[int]) -> dict[int, int]:
     """By process id, from `--trace=mpi`. A process that drives several GPUs is several of our ranks, so has none."""
-    query = f"SELECT {_PID.format('globalTid')}, rank FROM MPI_RANKS WHERE rank BETWEEN 0 AND 1e9"
+    query = f"SELECT {PID.format('globalTid')}, rank FROM MPI_RANKS WHERE rank BETWEEN 0 AND 1e9"
     return dict(export.rows("MPI_RANKS", query)) if len(set(pids)) == len(pids) else {}
 
 
@@ -155,29 +180,8 @@ def _start(export: Database) -> datetime | None:
     return next((moment_at(epoch_ns) for (epoch_ns,) in export.rows(table, f"SELECT utcEpochNs FROM {table}")), None)
 
 
-def _steps(export: Database, processes: list[Process]) -> dict[int, list[int]]:
-    """The time from one step's NVTX range to the next. A range itself may last only as long as its launches take."""
-    is_registered = "textId" in export.columns("NVTX_EVENTS")
-    name = "coalesce(text, (SELECT value FROM StringIds WHERE id = textId))" if is_registered else "text"
-    query = f"""
-        SELECT {_PID.format("globalTid")}, lower({name}) AS name, start, "end" - start AS length FROM NVTX_EVENTS
-        WHERE typeof(start) = 'integer' AND typeof(length) = 'integer' AND length > 0
-            AND (name GLOB '*step*' OR name GLOB '*iter*' OR name GLOB 'batch*')
-    """
-    totals: Counter[str] = Counter()
-    starts = defaultdict(list)
-    for batch in export.batches("NVTX_EVENTS", query):
-        for pid, name, start, length in batch:
-            if step := _STEP_RANGE.fullmatch(name.partition(",")[0]):
-                totals[step[1]] += length
-                starts[pid, step[1]].append(start)
-    # Where there are several kinds, such as `iteration` and the optimiser's `step`, the outermost is the longest.
-    outermost = max(totals, key=totals.__getitem__, default="")
-    return {index: np.diff(sorted(starts[each.pid, outermost])).tolist() for index, each in enumerate(processes)}
-
-
 def _text(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-READER = Reader("nsys_sqlite", 4, "nsys", _recognises, _read)
+READER = Reader("nsys_sqlite", 5, "nsys", _recognises, _read)
