@@ -29,7 +29,7 @@ class LastingDelays:
     def _lasts(self, place: int, part: str, measure: Measure) -> bool:
         if measure.mean_ns[place] < self._least_ns or measure.lasting_ns[place] < self._least_ns / 2:
             return False
-        if measure.recurs_on_others(place):
+        if measure.recurs_on_others(place) or (part != "kernels" and measure.may_be_two_pauses(place)):
             return False
         if part == "host":
             return self._sets_the_pace(place) or measure.is_beyond_noise(place, ACCEPTED_CHANCE)

@@ -20,7 +20,7 @@ def chance_of(standard_errors: float, freedom: float) -> float:
 
 def accepted_for_kernels(excess_share: float) -> float:
     """Uneven batches often make kernels a tenth slower, and seldom twice as slow. So the smaller gap must be surer."""
-    return min(ACCEPTED_CHANCE * (excess_share / 0.25) ** 3, 0.01)
+    return 0.01 if excess_share >= 0.75 else min(ACCEPTED_CHANCE * (excess_share / 0.25) ** 3, 0.001)
 
 
 def most_of(steps: int) -> int:
@@ -44,6 +44,11 @@ class Measure:
         """The ranks that do not share this one's delay."""
         are_prompt: np.ndarray = self.lasting_ns < self.lasting_ns[place] / 2
         return are_prompt
+
+    def may_be_two_pauses(self, place: int) -> bool:
+        """Pauses differ in length, so two steps must agree closely."""
+        gaps = self._gaps[:, place]
+        return bool(self._steps == 2 and gaps.max() > 1.1 * gaps.min())
 
     def recurs_on_others(self, place: int) -> bool:
         """Other ranks have such steps too, often enough for one rank to draw several. One of them is forgiven."""
@@ -69,7 +74,7 @@ class Measure:
                 continue
             error = sqrt((squares + among[0]) / count * (1 + 1 / max(draws - 1, 1)) / steps)
             errors = excess / max(error, 1e-9)
-            if freedom >= 2 and errors >= _BEYOND_DOUBT:
+            if freedom >= 2 and errors >= _BEYOND_DOUBT * (1.5 if freedom < 3 else 1):
                 return True
             # One step cannot show that a gap lasts, and the slowest of many batches can be far out.
             if steps > 1 and (errors >= 10 * _BEYOND_DOUBT or tries * chance_of(errors, freedom) <= accepted_chance):

@@ -104,7 +104,7 @@ def _judge_lone_stages(
             continue
         own = median(shares[rank] for rank in stage)
         others = median(share for rank, share in shares.items() if rank not in stage)
-        is_cleared = others - own < thresholds.late_share
+        is_cleared = others - own < thresholds.late_share and own >= thresholds.late_share / 10
         for rank in stage:
             if len(stage) == 1 or (not is_cleared and judged[rank].get("is_straggler") is False):
                 judged[rank] |= lone_stage(shares[rank], others, is_cleared)

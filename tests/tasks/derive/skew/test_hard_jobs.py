@@ -54,6 +54,10 @@ def test_slow_kernels_stand_clear_of_many_pauses():
     assert named(judge(traces_of(Job(tp=4, steps=6, slow_kernels={2: 1.4}, pauses=pauses)))) == {2: "slow_kernels"}
 
 
+def test_two_pauses_running_are_no_fault():
+    assert not named(judge(traces_of(Job(tp=8, steps=3, pauses={(3, 1): 16_000, (3, 2): 9000}))))
+
+
 def test_two_pauses_among_many_are_no_fault():
     pauses = dict.fromkeys(((0, 0), (0, 1), (1, 0), (2, 1), (5, 1), (6, 0)), 9000)
     assert column(judge(traces_of(Job(tp=8, steps=2, pauses=pauses))), "is_straggler")[0] is None
