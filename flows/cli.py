@@ -197,14 +197,28 @@ def report(
 def ddl(
     dataset: given.Dataset,
     dialect: Annotated[str, typer.Option(metavar="NAME", help="duckdb, athena, trino or spark.")] = "duckdb",
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Write them into this DuckDB file.")] = None,
+    drop: Annotated[
+        bool, typer.Option("--replace", help="Drop each table's definition first, as an upgrade needs.")
+    ] = False,
+    s3_endpoint: given.S3Endpoint = None,
+    config: given.Defaults = None,
 ) -> None:
-    """Print table definitions for a BI engine."""
-    from ..schemas import ddl as definitions
-    from ..tasks.derive.registry import TABLES
+    """Print the definitions of the tables and views for a BI engine."""
+    from pathlib import Path
 
-    if dialect not in definitions.DIALECTS:
-        raise WrongCall(f"--dialect must be one of {', '.join(definitions.DIALECTS)}")
-    print(definitions.ddl(str(locate(dataset)), dialect, TABLES.values()))
+    from ..schemas.ddl import DIALECTS
+    from ..tasks.serve.query.definitions import script, write_duckdb
+
+    if dialect not in DIALECTS:
+        raise WrongCall(f"--dialect must be one of {', '.join(DIALECTS)}")
+    if out is None:
+        print(script(str(locate(dataset)), dialect, drop))
+    elif dialect != "duckdb" or "://" in out:
+        raise WrongCall("--out writes a local DuckDB file; for another dialect, redirect the script")
+    else:
+        write_duckdb(_existing(dataset, config, s3_endpoint), Path(out))
+        print(f"Wrote {printable(out)}")
 
 
 @app.command()

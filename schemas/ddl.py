@@ -4,11 +4,16 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .declare import RUN_DATE, Column, Kind, Table
+from .declare import PERIOD, RUN_DATE, Column, Kind, Table
 from .tables import TABLES
 
 _ATHENA_COMMENT_LENGTH = 255  # Glue's limit
 _TYPES: dict[Kind, str] = {"int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "date": "DATE"}
+# With these, Athena finds each night's partition by itself, and that of a dataset's first finding.
+_PROJECTIONS = {
+    RUN_DATE: {"type": "date", "format": "yyyy-MM-dd", "range": "2020-01-01,NOW+1DAYS"},
+    PERIOD: {"type": "enum", "values": "all"},
+}
 
 
 def quoted(text: str) -> str:
@@ -76,16 +81,13 @@ def _athena(table: Table, folder: str) -> str:
         f"PARTITIONED BY {_ATHENA.columns([table.partition])}\n"
         f"STORED AS PARQUET\nLOCATION {_hive_quoted(folder + '/')}"
     )
-    if table.partition is not RUN_DATE:
+    if table.partition not in _PROJECTIONS:
         return f"{definition};\nMSCK REPAIR TABLE {table.name};\n"
-    # With projection, each night's partition appears by itself.
-    return (
-        f"{definition}\nTBLPROPERTIES (\n"
-        "  'projection.enabled' = 'true',\n"
-        "  'projection.run_date.type' = 'date',\n"
-        "  'projection.run_date.format' = 'yyyy-MM-dd',\n"
-        "  'projection.run_date.range' = '2020-01-01,NOW+1DAYS'\n);\n"
+    properties = "".join(
+        f",\n  'projection.{table.partition.name}.{key}' = '{value}'"
+        for key, value in _PROJECTIONS[table.partition].items()
     )
+    return f"{definition}\nTBLPROPERTIES (\n  'projection.enabled' = 'true'{properties}\n);\n"
 
 
 def _trino(table: Table, folder: str) -> str:
@@ -113,8 +115,15 @@ _DEFINITIONS = {"duckdb": _duckdb, "athena": _athena, "trino": _trino, "spark": 
 DIALECTS = tuple(_DEFINITIONS)
 
 
-def ddl(location: str, dialect: str, tables: Iterable[Table] = TABLES.values()) -> str:
-    """A script that defines every table of the dataset at `location`: an absolute path, or an `s3://` prefix."""
+def ddl(location: str, dialect: str, tables: Iterable[Table] = TABLES.values(), replace: bool = False) -> str:
+    """A script that defines every table of the dataset at `location`: an absolute path, or an `s3://` prefix.
+
+    Only DuckDB's always `replace`s: elsewhere a name may be a user's own table, and dropping that deletes its data.
+    """
     define = _DEFINITIONS[dialect]
-    definitions = [define(table, f"{location.rstrip('/')}/{table.name}") for table in tables]
+    definitions = [
+        (f"DROP TABLE IF EXISTS {table.name};\n" if replace and dialect != "duckdb" else "")
+        + define(table, f"{location.rstrip('/')}/{table.name}")
+        for table in tables
+    ]
     return "\n".join([_SCHEMA, *definitions] if dialect == "trino" else definitions)

@@ -39,18 +39,15 @@ def test_definitions_parse_with_every_column_and_a_hostile_location(dialect):
         assert columns == {column for column, _ in declared_types(table)}
 
 
-def test_spark_definitions_give_every_row(tmp_path):
-    sql = pytest.importorskip("pyspark.sql")
-    dataset = shutil.copytree(every_table(), tmp_path / "it's; here")
-    settings = {
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.host": "127.0.0.1",
-        "spark.ui.enabled": "false",
-        "spark.sql.session.timeZone": "UTC",
-        "spark.sql.warehouse.dir": str(tmp_path / "warehouse"),
-    }
-    with sql.SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as spark:
-        for statement in ddl(str(dataset), "spark").split(";")[:-1]:
-            spark.sql(statement)
-        for name in TABLES:
-            assert in_order(spark.table(name).toArrow()) == declared_rows(name)
+def test_athena_finds_findings_that_come_after_the_definitions():
+    created = sqlglot.parse_one(ddl("s3://bucket/a", "athena", [TABLES["findings"]]), "athena")
+    properties = {each.name: each.text("value") for each in created.find_all(expressions.Property)}
+    (folder,) = {file.parent.name for file in every_table().glob("findings/*/*") if file.stem != "empty"}
+    assert (properties["projection.enabled"], properties["projection.period.type"]) == ("true", "enum")
+    assert folder == f"period={properties['projection.period.values']}"
+
+
+@pytest.mark.parametrize("dialect", sorted(set(DIALECTS) - {"duckdb"}))
+def test_replacing_drops_each_table_before_it_is_defined(dialect):
+    statements = sqlglot.parse(ddl("s3://bucket/a", dialect, [TABLES["runs"]], replace=True), dialect)
+    assert [each.key for each in statements if each.args.get("kind") == "TABLE"] == ["drop", "create"]

@@ -1,6 +1,8 @@
 """DuckDB, pyarrow and Polars agree on every table, in a folder and on S3."""
 
 import os
+import tempfile
+from pathlib import Path
 
 import duckdb
 import polars
@@ -8,10 +10,10 @@ import pyarrow as pa
 import pyarrow.dataset
 import pytest
 
-from fleetprof.schemas.ddl import ddl
 from fleetprof.schemas.declare import ARROW_TYPES
 from fleetprof.schemas.tables import TABLES
 from fleetprof.tasks.serve.query.database import open_database
+from fleetprof.tasks.serve.query.definitions import write_duckdb
 from fleetprof.tasks.storage.backend import Access
 from fleetprof.tasks.storage.s3 import filesystem_for
 from support.engines import declared_rows, every_table, in_order
@@ -25,10 +27,13 @@ def with_query(dataset):
 
 def with_duckdb(dataset):
     # DuckDB's threads would share the position in an s3fs file.
-    database = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1, "async_threads": 0})
+    config = {"autoinstall_known_extensions": False, "threads": 1, "async_threads": 0}
+    with tempfile.TemporaryDirectory() as folder:
+        write_duckdb(store_of(dataset), Path(folder, "fleet.duckdb"))
+        database = duckdb.connect(Path(folder, "fleet.duckdb"), read_only=True, config=config)
     if dataset.startswith("s3://"):
         database.register_filesystem(filesystem_for(Access()))
-    database.execute("SET TimeZone = 'UTC';" + ddl(dataset, "duckdb"))
+    database.execute("SET TimeZone = 'UTC'")
     return lambda table: database.table(table.name).to_arrow_table()
 
 

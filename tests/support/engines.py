@@ -9,9 +9,11 @@ import pyarrow.parquet as pq
 
 from fleetprof.schemas.declare import RUN_DATE
 from fleetprof.schemas.tables import TABLES
+from fleetprof.tasks.serve.query.database import open_database, rows_of
+from fleetprof.tasks.serve.query.views import VIEWS
 
 from .fleets import EXAMPLES, ROOT
-from .pipeline import ingest
+from .pipeline import ingest, store_of
 
 _scratch = tempfile.TemporaryDirectory(prefix="fleetprof-tables-")
 
@@ -33,6 +35,13 @@ def declared_rows(name):
         own = {partition.name: date.fromisoformat(value) if partition is RUN_DATE else value}
         rows += [row | own for row in pq.ParquetFile(file).read().to_pylist()]
     return _sorted(rows)
+
+
+@functools.cache
+def view_rows():
+    """Each view's rows in their order, as `query` gives them."""
+    with open_database(store_of(every_table())) as database:
+        return {name: rows_of(database, f"FROM {name}") for name in VIEWS}
 
 
 def in_order(table):

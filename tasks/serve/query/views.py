@@ -1,48 +1,69 @@
-"""The views that `query` adds to the tables. Each is sorted with the rows to act on first."""
+"""The views that `query` and `ddl` add to the tables. Each is sorted with the rows to act on first.
+
+They are in the part of DuckDB's SQL that `translate.py` carries to Spark and Trino unchanged in meaning: no lists,
+structs or QUALIFY, no arithmetic on dates, and no alias used in the SELECT that gives it.
+"""
 
 from ...derive.symptoms import SLOW_BANDWIDTH
 
 EVIDENCE_DAYS = 30
 CURRENT_DAYS = 7
-_HAS_COME = "run_date <= current_date + 1"  # A date in the future cannot be right, and must move no window.
+# A date in the future cannot be right, and must move no window.
+_HAS_COME = "date_diff('day', current_date, run_date) <= 1"
+_LATEST_DATE = f"(SELECT max(run_date) FROM runs WHERE {_HAS_COME})"
+
+
+def _position(column: str, *values: str) -> str:
+    """A sort key for `values` in their order; null for any other."""
+    return f"CASE {column} " + " ".join(f"WHEN '{value}' THEN {place}" for place, value in enumerate(values)) + " END"
+
 
 _STRAGGLERS = """
 WITH verdicts AS (
-    -- Where each rank is shown only its own GPU, all of them are number 0.
-    SELECT rank_skew.* REPLACE (
-        if(max(device) OVER (PARTITION BY run_id) > 0, device, NULL) AS device, runs.job AS job
-    ), run_name
-    FROM rank_skew JOIN runs USING (run_id, run_date) QUALIFY is_straggler IS NOT NULL
+    SELECT run_date, runs.job, skew.node, rank, cause, late_share, compute_ratio, cost_ns, is_straggler,
+        -- Where each rank is shown only its own GPU, all of them are number 0.
+        CASE WHEN max(device) OVER (PARTITION BY run_id) > 0 THEN device END AS device,
+        evidence, method, skew.gpu_name, gpu_uuid, run_name, run_id, pci_bus_id, pod
+    FROM rank_skew AS skew JOIN runs USING (run_id, run_date)
+), unbalanced AS (
+    SELECT DISTINCT run_id, true AS is_unbalanced
+    FROM finding_runs JOIN findings USING (finding_id) WHERE kind = 'unbalanced_job'
 ), blamed AS (
-    SELECT run_id, bool_or(kind = 'unbalanced_job') AS is_unbalanced, list(subject) FILTER (topic = 'node') AS nodes
-    FROM finding_runs JOIN findings USING (finding_id) GROUP BY run_id
+    SELECT DISTINCT run_id, subject AS node, true AS is_blamed
+    FROM finding_runs JOIN findings USING (finding_id) WHERE topic = 'node'
 )
 SELECT run_date, job, node, rank, device, cause, late_share, compute_ratio, cost_ns,
-    coalesce(is_unbalanced AND node IS NOT NULL AND NOT coalesce(list_contains(nodes, node), false), false)
-        AS follows_job,
+    is_unbalanced IS NOT NULL AND node IS NOT NULL AND is_blamed IS NULL AS follows_job,
     evidence, method, gpu_name, gpu_uuid, run_name, run_id, pci_bus_id, pod
-FROM verdicts LEFT JOIN blamed USING (run_id)
+FROM verdicts LEFT JOIN unbalanced USING (run_id) LEFT JOIN blamed USING (run_id, node)
 WHERE is_straggler
 ORDER BY run_date DESC, late_share DESC, compute_ratio DESC, run_id, rank
 """
 
 _WORST_NODES = f"""
-WITH days AS (
+WITH checked AS (
+    SELECT *, max(run_date) OVER (PARTITION BY node) AS last_checked
     FROM node_health WHERE (judged_runs > 0 OR benchmark_runs > 0) AND {_HAS_COME}
-    QUALIFY run_date > max(run_date) OVER (PARTITION BY node) - {EVIDENCE_DAYS}
+), days AS (
+    SELECT * FROM checked WHERE date_diff('day', run_date, last_checked) < {EVIDENCE_DAYS}
+), late AS (
+    SELECT *,
+        row_number() OVER (PARTITION BY node ORDER BY follows_job, run_date DESC, late_share DESC, run_id, rank)
+            AS place
+    FROM stragglers JOIN (SELECT DISTINCT node, run_date FROM days) AS node_days USING (node, run_date)
 ), named AS (
     SELECT node,
-        count(DISTINCT job) FILTER (NOT follows_job) AS straggler_jobs,
+        count(DISTINCT job) FILTER (NOT follows_job) AS own_jobs,
         count(DISTINCT run_id) FILTER (NOT follows_job) AS own_runs,
         min(run_date) FILTER (NOT follows_job) AS first_named,
         max(run_date) FILTER (NOT follows_job) AS last_named,
         max(run_date) AS last_named_at_all,
         CASE WHEN min(device) = max(device) THEN min(device) END AS device,
         CASE WHEN min(gpu_uuid) = max(gpu_uuid) THEN min(gpu_uuid) END AS gpu_uuid,
-        CASE WHEN min(pci_bus_id) = max(pci_bus_id) THEN min(pci_bus_id) END AS pci_bus_id,
-        first({{'cause': cause, 'evidence': evidence, 'job': job, 'rank': rank, 'run_id': run_id}}
-            ORDER BY follows_job, run_date DESC, late_share DESC, run_id, rank) AS latest
-    FROM stragglers SEMI JOIN days USING (node, run_date) GROUP BY node
+        CASE WHEN min(pci_bus_id) = max(pci_bus_id) THEN min(pci_bus_id) END AS pci_bus_id
+    FROM late GROUP BY node
+), latest AS (
+    SELECT node, job, rank, cause, evidence, run_id FROM late WHERE place = 1
 ), totals AS (
     SELECT node, max(gpu_name) AS gpu_name,
         sum(judged_runs)::BIGINT AS judged_runs,
@@ -61,51 +82,57 @@ WITH days AS (
 ), open_findings AS (
     SELECT subject AS node, finding_id, kind, first_date, last_date, should_drain
     FROM findings WHERE is_open AND topic = 'node'
+), assessed AS (
+    SELECT *,
+        CASE
+            WHEN own_jobs > 1 THEN 'several_jobs'
+            WHEN own_jobs = 1 AND slow_benchmark_days > 0 THEN 'job_and_benchmark'
+            WHEN slow_benchmark_days > 0 THEN 'slow_benchmark'
+            WHEN own_jobs = 1 THEN 'one_job'
+            WHEN kind IN ('gpu_fault', 'hanging_node') THEN kind
+            WHEN failed_benchmark_runs > 0 THEN 'failed_benchmark'
+            ELSE 'unbalanced_job'
+        END AS assessment,
+        coalesce(first_date, least(first_named, first_slow)) AS first_bad_date,
+        coalesce(last_date, greatest(last_named, last_slow), last_failed, last_named_at_all) AS last_bad_date
+    FROM totals LEFT JOIN named USING (node) LEFT JOIN latest USING (node) FULL JOIN open_findings USING (node)
+    WHERE finding_id IS NOT NULL OR straggler_runs > 0 OR slow_benchmark_days > 0 OR failed_benchmark_runs > 0
 )
-SELECT node,
-    CASE
-        WHEN straggler_jobs > 1 THEN 'several_jobs'
-        WHEN straggler_jobs = 1 AND slow_benchmark_days > 0 THEN 'job_and_benchmark'
-        WHEN slow_benchmark_days > 0 THEN 'slow_benchmark'
-        WHEN straggler_jobs = 1 THEN 'one_job'
-        WHEN kind IN ('gpu_fault', 'hanging_node') THEN kind
-        WHEN failed_benchmark_runs > 0 THEN 'failed_benchmark'
-        ELSE 'unbalanced_job'
-    END AS assessment,
+SELECT node, assessment,
     coalesce(kind <> 'failed_benchmark', false) AS is_suspect,
-    straggler_runs, judged_runs, coalesce(straggler_jobs, 0) AS straggler_jobs,
+    straggler_runs, judged_runs, coalesce(own_jobs, 0) AS straggler_jobs,
     worst_late_share, worst_compute_ratio, cost_ns,
     worst_busbw_ratio, benchmark_node_count, slow_benchmark_days, failed_benchmark_runs,
-    coalesce(first_date, least(first_named, first_slow)) AS first_bad_date,
-    coalesce(last_date, greatest(last_named, last_slow), last_failed, last_named_at_all) AS last_bad_date,
-    last_bad_date > (SELECT max(run_date) FROM runs WHERE {_HAS_COME}) - {CURRENT_DAYS} AS is_current,
-    gpu_name, device, latest.job, latest.rank, latest.cause, latest.evidence, latest.run_id, gpu_uuid, pci_bus_id,
+    first_bad_date, last_bad_date,
+    date_diff('day', last_bad_date, {_LATEST_DATE}) < {CURRENT_DAYS} AS is_current,
+    gpu_name, device, job, rank, cause, evidence, run_id, gpu_uuid, pci_bus_id,
     finding_id, coalesce(should_drain, false) AS should_drain
-FROM totals LEFT JOIN named USING (node) FULL JOIN open_findings USING (node)
-WHERE finding_id IS NOT NULL OR straggler_runs > 0 OR slow_benchmark_days > 0 OR failed_benchmark_runs > 0
+FROM assessed
 ORDER BY is_suspect DESC, is_current DESC,
-    ['several_jobs', 'job_and_benchmark', 'slow_benchmark', 'one_job', 'failed_benchmark'].list_position(assessment),
+    {_position("assessment", "several_jobs", "job_and_benchmark", "slow_benchmark", "one_job", "failed_benchmark")},
     own_runs DESC, slow_benchmark_days DESC, worst_late_share DESC, worst_busbw_ratio, node
 """
 
 _LATEST_REGRESSIONS = f"""
-WITH days AS (
-    SELECT series, run_date, row_number() OVER (PARTITION BY series ORDER BY run_date DESC) AS age
-    FROM (SELECT DISTINCT series, run_date FROM run_metrics SEMI JOIN regressions USING (series) WHERE {_HAS_COME})
+WITH measured AS (
+    SELECT DISTINCT series, run_date FROM run_metrics WHERE series IN (SELECT series FROM regressions) AND {_HAS_COME}
+), days AS (
+    SELECT series, run_date, row_number() OVER (PARTITION BY series ORDER BY run_date DESC) AS age FROM measured
 ), streaks AS (
     -- The flags of consecutive dates of a series share a streak.
     SELECT *, age - dense_rank() OVER (PARTITION BY series, metric, subject ORDER BY age) AS streak
     FROM regressions LEFT JOIN days USING (series, run_date)
+), flags AS (
+    SELECT *, min(onset_date) OVER (PARTITION BY series, metric, subject, streak) AS streak_onset,
+        row_number() OVER (PARTITION BY series, metric, subject ORDER BY run_date DESC, abs(change) DESC, run_id)
+            AS place
+    FROM streaks
 )
-SELECT job, metric, subject, change, value, baseline, baseline_runs,
-    min(onset_date) OVER (PARTITION BY series, metric, subject, streak) AS onset_date,
-    run_date,
-    coalesce(age = 1 AND run_date > (SELECT max(run_date) FROM runs WHERE {_HAS_COME}) - {EVIDENCE_DAYS}, false)
-        AS is_open,
+SELECT job, metric, subject, change, value, baseline, baseline_runs, streak_onset AS onset_date, run_date,
+    coalesce(age = 1 AND date_diff('day', run_date, {_LATEST_DATE}) < {EVIDENCE_DAYS}, false) AS is_open,
     basis <> 'exact' AS is_estimated,
     model, gpu_name, node, rank_count, series, run_id
-FROM streaks
-QUALIFY row_number() OVER (PARTITION BY series, metric, subject ORDER BY run_date DESC, abs(change) DESC, run_id) = 1
+FROM flags WHERE place = 1
 ORDER BY is_open DESC, run_date DESC, abs(change) DESC, series, metric, subject
 """
 
@@ -113,7 +140,8 @@ _NOISIEST_ALLREDUCES = """
 SELECT run_date, runs.job, within_cv, cv, mean_ns, stddev_ns, variance.launches, variance.rank_count,
     variance.basis <> 'exact' AS is_estimated,
     CASE WHEN max_launch_share > 0.5 THEN
-        format('one launch of {:.3g} ms is {:.0f}% of the variance', max_ns / 1e6, 100 * max_launch_share)
+        'one launch of ' || printf('%.3g', max_ns / 1e6) || ' ms is '
+        || printf('%.0f', 100 * max_launch_share) || '% of the variance'
     END AS note,
     max_ns, max_launch_share, stddev_without_max_ns, between_rank_share, transfer_cv, wait_variance_share,
     variance.node, variance.model, run_name, run_id
@@ -144,27 +172,33 @@ ORDER BY model, variant, tower, layer_index
 """
 
 _SOURCE_FRESHNESS = """
-SELECT source, arg_max_null(node, started_at) AS node,
-    arg_max(status, started_at) AS status,
-    date_sub('day', max(newest_file_at), now()) AS silent_days,
-    max(newest_file_at) AS newest_file_at,
-    max(started_at) FILTER (files_read > 0) AS last_delivered_at,
-    max(started_at) FILTER (status = 'ok') AS last_reached_at,
-    max(started_at) AS last_tried_at,
-    arg_max_null(message, started_at) AS message
-FROM source_runs GROUP BY source
-ORDER BY arg_max(status, started_at) = 'ok', max(newest_file_at) NULLS FIRST, source
+WITH latest AS (
+    SELECT source, node, status, message, row_number() OVER (PARTITION BY source ORDER BY started_at DESC) AS place
+    FROM source_runs
+), times AS (
+    SELECT source,
+        max(newest_file_at) AS newest_file_at,
+        max(started_at) FILTER (files_read > 0) AS last_delivered_at,
+        max(started_at) FILTER (status = 'ok') AS last_reached_at,
+        max(started_at) AS last_tried_at
+    FROM source_runs GROUP BY source
+)
+SELECT source, node, status, date_sub('day', newest_file_at, current_timestamp) AS silent_days,
+    newest_file_at, last_delivered_at, last_reached_at, last_tried_at, message
+FROM latest JOIN times USING (source) WHERE place = 1
+ORDER BY status = 'ok', newest_file_at NULLS FIRST, source
 """
 
-_INGESTION_PROBLEMS = """
-FROM (
+_INGESTION_PROBLEMS = f"""
+WITH problems AS (
     SELECT last_tried_at::DATE AS run_date, 'source_failed' AS status, source AS uri, message, NULL AS format, node
     FROM source_freshness WHERE status <> 'ok'
     UNION ALL
     SELECT run_date, status, uri, message, format, node FROM reports
-    WHERE status NOT IN ('ok', 'duplicate') AND is_by_product IS NOT TRUE
+    WHERE status NOT IN ('ok', 'duplicate') AND NOT coalesce(is_by_product, false)
 )
-ORDER BY ['source_failed', 'failed', 'partial', 'empty'].list_position(status), run_date DESC, uri
+SELECT * FROM problems
+ORDER BY {_position("status", "source_failed", "failed", "partial", "empty")}, run_date DESC, uri
 """
 
 VIEWS = {
