@@ -6,6 +6,14 @@ from .declare import Column, Table
 FORMAT = Column("format", "string", "The report's format, told from its content.")
 URI = Column("uri", "string", "Where the file was found.")
 CAPTURED_AT = Column("captured_at", "timestamp", "Start of the capture, where the content states it.")
+_BALANCE = (
+    Column("balanced_step_ns", "int64", "`step_ns` with no straggler and the work spread evenly. Timelines only."),
+    Column(
+        "imbalance_cause",
+        "string",
+        "`slow_rank`, `uneven_stages` or `uneven_batches`; null where the job is balanced, or that cannot be told.",
+    ),
+)
 
 REPORTS = Table(
     "reports",
@@ -75,9 +83,11 @@ RUNS = Table(
             "Where `bottleneck` is `host`: `data_loading`, `garbage_collection`, `synchronization`, `kernel_launches` "
             "or `unknown`.",
         ),
+        *_BALANCE,
     ),
 )
 
+BALANCE = Table("balance", "The runs whose balanced step is known.", (RUN_ID, *_BALANCE))
 STATED_RUNS = "stated_runs"  # what derivations call `runs` before it has its headline figures
 
 RUN_REPORTS = Table(

@@ -1,5 +1,7 @@
 """Cross-rank skew: which rank holds a job back, and in which kernels."""
 
+from dataclasses import replace
+
 from .common import (
     CATEGORY,
     DEVICE,
@@ -56,8 +58,15 @@ RANK_SKEW = Table(
         Column("matches_peers", "bool", "The rank runs the same kernels in the same order as most. Ledgers only."),
         PCI_BUS_ID,
         POD,
+        Column(
+            "recoverable_share",
+            "double",
+            "For a straggler: the share of the step that its repair would recover, once no other straggler hides it.",
+        ),
+        Column("recoverable_gpus", "double", "`recoverable_share` times the job's GPUs: GPU-hours per hour."),
     ),
 )
+VERDICTS = replace(RANK_SKEW, name="verdicts")  # `rank_skew` before its stragglers have their prices
 
 KERNEL_SKEW = Table(
     "kernel_skew",

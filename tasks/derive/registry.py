@@ -9,6 +9,7 @@ from ..readers.registry import PUBLISHED_FACTS
 from .derivation import Derivation, Scope, in_order
 
 _MODULES = (
+    "balance",
     "benchmark_variance",
     "collectives",
     "findings",

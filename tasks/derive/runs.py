@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from ...schemas.runs import RUNS, STATED_RUNS
+from ...schemas.runs import BALANCE, RUNS, STATED_RUNS
 from ..sql import sql
 from .derivation import Derivation
 from .steps.means import MEAN_STEPS
@@ -28,20 +28,21 @@ SELECT runs.* REPLACE (
     kernels.comm_ns::BIGINT AS comm_ns,
     kernels.basis AS basis,
     coalesce(verdicts.step_ns::BIGINT, runs.step_ns) AS step_ns,
+    balance.balanced_step_ns AS balanced_step_ns,
+    balance.imbalance_cause AS imbalance_cause,
     verdicts.straggler_count::BIGINT AS straggler_count,
     verdicts.lost_gpu_ns::BIGINT AS lost_gpu_ns,
     mean_steps.bottleneck AS bottleneck,
     mean_steps.idle_cause AS idle_cause
 )
 FROM runs LEFT JOIN kernels USING (run_id, is_replayed) LEFT JOIN verdicts USING (run_id)
-    LEFT JOIN mean_steps USING (run_id)
+    LEFT JOIN mean_steps USING (run_id) LEFT JOIN balance USING (run_id)
 """
+_INPUTS = ("kernel_stats", "rank_skew", "steps", BALANCE.name)
 
 
-def with_headlines(runs: pa.Table, kernel_stats: pa.Table, rank_skew: pa.Table, steps: pa.Table) -> pa.Table:
-    return RUNS.conform(sql(_HEADLINES, runs=runs, kernel_stats=kernel_stats, rank_skew=rank_skew, steps=steps))
+def with_headlines(runs: pa.Table, *inputs: pa.Table) -> pa.Table:
+    return RUNS.conform(sql(_HEADLINES, runs=runs, **dict(zip(_INPUTS, inputs, strict=True))))
 
 
-DERIVATION = Derivation(
-    "runs", "run", (STATED_RUNS, "kernel_stats", "rank_skew", "steps"), (RUNS,), with_headlines, version=2
-)
+DERIVATION = Derivation("runs", "run", (STATED_RUNS, *_INPUTS), (RUNS,), with_headlines, version=2)

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from ...schemas import timelines
 from ...schemas.collectives import ALLREDUCE_VARIANCE
-from ...schemas.skew import KERNEL_SKEW, RANK_SKEW
+from ...schemas.skew import KERNEL_SKEW, RANK_SKEW, VERDICTS
 from ..options import Thresholds
 from .collectives import allreduce_variance
 from .derivation import Derivation, Tables
@@ -25,7 +25,8 @@ def _compare_ranks(
 
 def _with_other_evidence(skew: pa.Table, variance: pa.Table, *profiles: pa.Table, thresholds: Thresholds) -> Tables:
     tables = _compare_ranks(*profiles, thresholds=thresholds)
-    others = {RANK_SKEW.name: skew, ALLREDUCE_VARIANCE.name: variance}
+    tables[VERDICTS.name] = tables.pop(RANK_SKEW.name)
+    others = {VERDICTS.name: skew, ALLREDUCE_VARIANCE.name: variance}
     return tables | {name: with_unprofiled(tables[name], rows) for name, rows in others.items()}
 
 
@@ -33,7 +34,7 @@ DERIVATION = Derivation(
     "stragglers",
     "run",
     (*_UNPROFILED, "ranks", "process_kernel_times", "graph_skew", "collective_stats", *_TIMELINES),
-    (RANK_SKEW, KERNEL_SKEW, timelines.COLLECTIVE_CALLS, ALLREDUCE_VARIANCE),
+    (VERDICTS, KERNEL_SKEW, timelines.COLLECTIVE_CALLS, ALLREDUCE_VARIANCE),
     _with_other_evidence,
     version=VERSION,
     settings=("late_share", "compute_ratio"),

@@ -10,11 +10,20 @@ from ..sql import sql
 from .derivation import Derivation, Tables
 
 SLOW_BANDWIDTH = 0.9  # of the comparable nodes' median
+UNBALANCED = 1.1  # of the balanced step
 
 # Each gives run_date, run_id, subject and is_bad, and what else it knows of the columns of `symptoms`.
 _CHECKS = {
     "straggler": "SELECT *, node AS subject FROM verdicts",
     "late_rank": "SELECT *, job AS subject FROM verdicts JOIN (SELECT run_id, job FROM runs) USING (run_id)",
+    "imbalance": f"""
+        SELECT run_date, run_id, job AS subject, 1 - balanced_step_ns / step_ns AS lost_share,
+            coalesce(imbalance_cause IN ('uneven_stages', 'uneven_batches'), false)
+                AND step_ns / balanced_step_ns >= {UNBALANCED} AS is_bad,
+            format('its {{}} are uneven, which makes a step {{:.0f}}% longer',
+                replace(imbalance_cause, 'uneven_', ''), 100 * (step_ns / balanced_step_ns - 1)) AS detail
+        FROM runs WHERE balanced_step_ns > 0
+    """,
     "bandwidth": f"""
         SELECT run_date, run_id, node AS subject, node, busbw_ratio <= {SLOW_BANDWIDTH} AS is_bad,
             format('{{:.0f}}% of comparable nodes'' nccl-tests bandwidth', 100 * busbw_ratio)
@@ -59,7 +68,8 @@ _ALL_CHECKS = " UNION ALL BY NAME ".join(
 )
 _CHECKED = f"""
 WITH verdicts AS (
-    SELECT run_date, run_id, node, rank, is_straggler AS is_bad, cause AS detail, late_share AS lost_share,
+    SELECT run_date, run_id, node, rank, is_straggler AS is_bad, cause AS detail,
+        coalesce(recoverable_share, late_share) AS lost_share,
         -- Where each rank is shown only its own GPU, all of them are number 0.
         coalesce(pci_bus_id, gpu_uuid, if(max(device) OVER (PARTITION BY run_id) > 0, device::VARCHAR, NULL)) AS gpu
     FROM rank_skew
@@ -105,4 +115,4 @@ def symptoms(*inputs: pa.Table, dates: Sequence[date]) -> Tables:
     }
 
 
-DERIVATION = Derivation("symptoms", "window", _INPUTS, (SYMPTOMS, PASSED_CHECKS), symptoms)
+DERIVATION = Derivation("symptoms", "window", _INPUTS, (SYMPTOMS, PASSED_CHECKS), symptoms, version=2)

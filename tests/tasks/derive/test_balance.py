@@ -1,0 +1,128 @@
+"""The balanced step against the same simulated job without its imbalance, and against a study's real jobs."""
+
+from dataclasses import replace
+from datetime import date
+
+import pyarrow as pa
+import pytest
+
+from fleetprof.tasks.derive.registry import TABLES
+from fleetprof.tasks.derive.symptoms import DERIVATION, symptoms
+from support import real_jobs
+from support.balance import estimated, estimated_jobs, true_balanced_ns, true_step_ns
+from support.shared import needs_shared
+from support.simulator import Job
+
+PIPELINE = Job(pp=2, dp=2, layers=2)
+KNOWN = {
+    "healthy": (Job(dp=4), None),
+    "one pause": (Job(dp=4, steps=5, pauses={(1, 2): 30_000}), None),
+    "slow kernels": (Job(dp=4, slow_kernels={1: 1.5}, clock_offsets={2: 3e6}), "slow_rank"),
+    "slow kernels, sharded": (Job(dp=4, style="fsdp", slow_kernels={0: 1.4}, metadata="none"), "slow_rank"),
+    "late host": (Job(tp=2, dp=2, late_host={3: 9000}), "slow_rank"),
+    "late host in a pipeline": (replace(PIPELINE, late_host={2: 30_000}), "slow_rank"),
+    "slow kernels in a pipeline": (replace(PIPELINE, slow_kernels={0: 1.8}, records_sends=False), "slow_rank"),
+    "stages": (replace(PIPELINE, pp=4, steps=3, stage_work={1: 1.6}), "uneven_stages"),
+    "batches": (Job(dp=8, steps=6, style="blocking", batch_jitter=0.2), "uneven_batches"),
+}
+UNKNOWN = {
+    "one step": Job(dp=4, steps=1, slow_kernels={1: 1.5}),
+    "no marks": Job(dp=4, marks_steps=False, slow_kernels={1: 1.5}),
+    "slow rank not captured": Job(dp=4, slow_kernels={1: 1.5}, missing=frozenset({1})),
+    "the same, without groups": Job(dp=4, slow_kernels={1: 1.5}, missing=frozenset({1}), metadata="none"),
+    "slow rank cut short": Job(dp=4, slow_kernels={1: 1.5}, early_ends={1: 0.3}),
+    "in-house collectives": Job(tp=4, slow_kernels={1: 1.5}, names="unknown"),
+    "independent replicas": Job(tp=2, dp=4, is_one_job=False, slow_kernels={1: 1.5}),
+    "transfers hidden by slowness": Job(dp=4, style="fsdp", slow_kernels={1: 2}, slow_links={0: 5}),
+    "a stage not captured": replace(PIPELINE, pp=4, steps=2, stage_work={1: 1.6}, missing=frozenset({2, 3})),
+}
+OTHERS = {
+    "two stragglers": Job(dp=8, slow_kernels={1: 1.8, 5: 1.4}),
+    "lone stages": Job(pp=2, layers=2, slow_kernels={1: 1.6}),
+    "many pauses": Job(dp=4, pauses={(step, step): 9000 for step in range(4)}),
+}
+
+
+@pytest.fixture(scope="module")
+def found():
+    return estimated_jobs({name: job for name, (job, _) in KNOWN.items()} | UNKNOWN | OTHERS)
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_the_balanced_step_cause_and_price_are_the_true_ones(found, name):
+    (job, cause), own = KNOWN[name], found[name]
+    assert own["balanced_step_ns"] == pytest.approx(true_balanced_ns(job), rel=0.05)
+    assert own["imbalance_cause"] == cause
+    share = 1 - true_step_ns(job.healthy()) / true_step_ns(job)
+    assert own["stragglers"].keys() == job.stragglers
+    for row in own["stragglers"].values():
+        assert row["recoverable_share"] == pytest.approx(share, abs=0.03)
+        assert row["recoverable_gpus"] == pytest.approx(row["recoverable_share"] * job.world_size)
+
+
+@pytest.mark.parametrize("name", UNKNOWN)
+def test_what_the_model_cannot_see_has_no_figure(found, name):
+    assert (found[name]["balanced_step_ns"], found[name]["imbalance_cause"]) == (None, None)
+    assert not any(row["recoverable_share"] for row in found[name]["stragglers"].values())
+
+
+def test_a_straggler_behind_a_worse_one_is_priced_by_its_own_delay(found):
+    job, rows = OTHERS["two stragglers"], found["two stragglers"]["stragglers"]
+    for rank, factor in job.slow_kernels.items():
+        gain = true_step_ns(replace(job, slow_kernels={rank: factor})) - true_step_ns(job.healthy())
+        assert rows[rank]["recoverable_share"] == pytest.approx(gain / true_step_ns(job), abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["lone stages", "many pauses"])
+def test_a_loss_that_may_be_the_machines_is_not_blamed_on_the_job(found, name):
+    assert found[name]["step_ns"] > 1.1 * found[name]["balanced_step_ns"]
+    assert found[name]["imbalance_cause"] is None
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("job", "world_size", "published", "cause"),
+    [
+        ("slow worker", 64, 0.973, "slow_rank"),
+        ("uneven stages", 8, 0.179, "uneven_stages"),
+        ("uneven batches", 128, 0.537, "uneven_batches"),
+    ],
+)
+def test_real_jobs_are_as_slow_as_their_study_says(job, world_size, published, cause):
+    own = estimated({job: real_jobs.window(job, 6, 3)}, {job: world_size})[job]
+    assert own["step_ns"] / own["balanced_step_ns"] - 1 == pytest.approx(published, rel=0.25)
+    assert own["imbalance_cause"] == cause
+
+
+def checked(**rows):
+    day = date(2026, 1, 1)
+    tables = (
+        pa.Table.from_pylist(
+            [{"run_date": day, **row} for row in rows.get(name, ())], TABLES[name].dated.schema
+        ).drop_columns(list(TABLES[name].added))
+        for name in DERIVATION.inputs
+    )
+    return {name: table.to_pylist() for name, table in symptoms(*tables, dates=[day]).items()}
+
+
+def test_uneven_work_of_a_tenth_is_a_symptom_of_the_job():
+    runs = {
+        "stages": (118, 100, "uneven_stages"),
+        "slight": (109, 100, "uneven_batches"),
+        "rank": (200, 100, "slow_rank"),
+        "even": (100, 100, None),
+        "unknown": (100, None, None),
+    }
+    columns = ("step_ns", "balanced_step_ns", "imbalance_cause")
+    tables = checked(runs=[dict(zip(columns, own, strict=True), run_id=job, job=job) for job, own in runs.items()])
+    assert [(row["subject"], row["detail"], row["lost_share"]) for row in tables["symptoms"]] == [
+        ("stages", "its stages are uneven, which makes a step 18% longer", pytest.approx(18 / 118))
+    ]
+    passed = {row["subject"] for row in tables["passed_checks"] if row["check_name"] == "imbalance"}
+    assert passed == {"slight", "rank", "even"}
+
+
+def test_a_straggler_costs_its_price_or_else_its_late_share():
+    late = {"is_straggler": True, "late_share": 0.5}
+    rows = [late | {"run_id": "a", "node": "a", "recoverable_share": 0.3}, late | {"run_id": "b", "node": "b"}]
+    assert {row["subject"]: row["lost_share"] for row in checked(rank_skew=rows)["symptoms"]} == {"a": 0.3, "b": 0.5}
