@@ -1,7 +1,6 @@
 """PyTorch profiler (Kineto) traces: one rank's, or several merged."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -34,8 +33,6 @@ _SIGNATURES = (
     '"cat": "Kernel"',
     '"cat":"Kernel"',
 )
-_BATCH_EVENTS = 4096
-_FEW_EVENTS = 64  # in a slice: they are large, and each keeps its slice in memory
 _NO_KERNELS = "the trace has no GPU kernels: profile a GPU job, with ProfilerActivity.CUDA among the activities"
 
 
@@ -52,7 +49,7 @@ def _read(content: Content) -> Reading:
     with content.open() as stream:
         events = EventStream(stream, content.limits)
         try:
-            for by_category in _batches(events):
+            for by_category in map(_by_category, events):
                 for gatherer in (kernels, copies, host):
                     gatherer.add(by_category)
         except BadReport as refusal:
@@ -70,20 +67,11 @@ def _read(content: Content) -> Reading:
     return _reading(kernels, copies, host, events)
 
 
-def _batches(events: EventStream) -> Iterator[dict[str | None, list[Event]]]:
-    """Events by category, enough at once that making columns of them costs little more than their number."""
-    batch: dict[str | None, list[Event]] = defaultdict(list)
-    try:
-        for some in events:
-            for event in some:
-                batch[event.cat].append(event)
-            if sum(map(len, batch.values())) >= _BATCH_EVENTS or len(some) < _FEW_EVENTS:
-                yield batch
-                batch.clear()
-    except BadReport:
-        yield batch
-        raise
-    yield batch
+def _by_category(events: list[Event]) -> dict[str | None, list[Event]]:
+    by_category = defaultdict(list)
+    for event in events:
+        by_category[event.cat].append(event)
+    return by_category
 
 
 def _reading(kernels: Timeline, copies: Timeline, host_events: HostEvents, events: EventStream) -> Reading:

@@ -46,6 +46,8 @@ def arguments(events: list[Event], shape: Any) -> list[Any]:
 
 def numbered(keys: list[tuple[Any, ...]], numbering: Numbering) -> np.ndarray:
     try:
+        if keys and keys[0] == keys[-1] and keys.count(keys[0]) == len(keys):  # comparing is quicker than hashing
+            return np.full(len(keys), numbering[keys[0]], np.int32)
         return np.fromiter(map(numbering.__getitem__, keys), np.int32, len(keys))
     except TypeError:  # a list or an object, where a number belongs
         return numbered([tuple(None if isinstance(p, list | dict) else p for p in key) for key in keys], numbering)
