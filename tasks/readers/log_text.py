@@ -18,8 +18,8 @@ _JOB_IDS = (
 
 
 def text_of(head: Head) -> str:
-    """Nothing for a trace or a database, which may quote a log."""
-    return "" if "\0" in head.opening or _JSON_OBJECT.match(head.opening) else head.text
+    """Nothing for a trace or a database, which may quote a log. Zeros further in come from writers on NFS."""
+    return "" if "\0" in head.opening[:32] or _JSON_OBJECT.match(head.opening) else head.text.replace("\xa0", " ")
 
 
 def log_blocks(content: Content) -> Iterator[str]:
@@ -27,7 +27,7 @@ def log_blocks(content: Content) -> Iterator[str]:
     decoder, rest = webencodings.IncrementalDecoder(webencodings.UTF8, errors="replace"), ""
     with content.open() as stream:
         while data := stream.read(MIB):
-            text = rest + decoder.decode(data).replace("\r", "\n")
+            text = rest + decoder.decode(data).replace("\r", "\n").replace("\xa0", " ")
             end = text.rfind("\n") + 1 or len(text) * (len(text) > MIB)
             yield text[:end]
             rest = text[end:]

@@ -18,7 +18,8 @@ _STATEMENT = re.compile(
     r" (?:-|commId|parent|localSize)"
     r"|\d{1,7} nRanks \d{1,7} nNodes (\d{1,7}) )"
     r"|(?:Channel|Ring|CollNet) [\d/]{1,9} ?: [\w\[\] <>-]{1,70}? via (?:"
-    r"(?:COLL)?NET/([A-Za-z][\w -]{0,30})/\d(?:([\w/()]{0,60})(?:\n| comm ))?|(P2P|SHM|direct shared memory)))"
+    r"(?:COLL)?NET/([A-Za-z][\w -]{0,30})/\d(?:([\w/()]{0,60})(?:[ \t]{0,9}\n| comm ))?"
+    r"|(P2P|SHM|direct shared memory)))"
 )
 _WRITER = re.compile(r"([A-Za-z0-9][\w.-]*):(\d{1,9}):\d{1,9} \[(\d{1,3})\] $")
 _TIMEOUT = re.compile(

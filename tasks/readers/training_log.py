@@ -121,7 +121,8 @@ def _read(content: Content) -> Reading:
     # After a restart the numbers go back, and a step's last attempt is the one that counted.
     numbers, last = np.unique(rows[::-1, 0].astype(np.int64), return_index=True)
     durations = np.round(rows[::-1, 1][last] * 1e9).astype(np.int64)
-    start, world = content.head.text, _WORLD_SIZE.search(content.head.text)
+    start = text_of(content.head)
+    world = _WORLD_SIZE.search(start)
     about = About(
         captured_at=min(found.moments, default=None),
         ended_at=max(found.moments, default=None),

@@ -39,6 +39,11 @@ def test_a_launchers_prefix_changes_no_place(prefix):
     assert places(read("".join(prefix + line for line in clean.splitlines(True)))) == places(read(clean))
 
 
+@pytest.mark.parametrize(("old", "new"), [("\n", "  \n"), (" ", "\xa0"), ("START\n", "START\n\0\0\0")])
+def test_trailing_spaces_hard_spaces_and_zeros_change_no_link(old, new):
+    assert rows(read(NCCL_LOG.read_text().replace(old, new)), "rank_links") == rows(read(NCCL_LOG), "rank_links")
+
+
 @pytest.mark.parametrize("damaged", ["via P2P/Cgpu-host-2", "host-2"])
 def test_a_cut_line_invents_no_host(damaged):
     clean = nccl_lines(["gpu-host-1", "gpu-host-2"])
