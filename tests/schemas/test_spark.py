@@ -54,4 +54,4 @@ def test_mended_functions_mean_what_they_do_in_duckdb(spark):
         for end in ("02 22", "03 22", "03 23", "09 01")
     ]
     query = "SELECT " + ", ".join([*numbers, *days])
-    assert tuple(spark.sql(translate(query, "spark")).first()) == connect().sql(query).fetchone()
+    assert [tuple(spark.sql(translate(query, "spark")).first())] == connect().sql(query).fetchall()

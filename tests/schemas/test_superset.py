@@ -1,0 +1,79 @@
+"""The dashboard. Its test in a real Superset runs where FLEETPROF_TEST_SUPERSET names one: see docs/bi.md."""
+
+import json
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from fleetprof.tasks.serve.query.definitions import write_duckdb
+from fleetprof.tasks.sql import connect
+from support.fleets import ROOT, example_dataset
+from support.pipeline import store_of
+from support.superset import PASSWORD, USER, Superset
+
+MAKE_BUNDLE = ROOT / "deploy" / "superset" / "make_bundle.py"
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+OFFLINE += ["--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+def test_charts_and_filters_name_only_columns_that_exist():
+    bundle = runpy.run_path(str(MAKE_BUNDLE))
+    assets = bundle["assets"]("duckdb:///fleet.duckdb")
+    columns = {
+        each["table_name"]: {column["column_name"] for column in each["columns"]}
+        for each in assets.values()
+        if "table_name" in each
+    }
+    assert set(bundle["LAYOUT"]["filters"]) <= columns["runs"]
+    for chart in bundle["CHARTS"]:
+        parts = [*chart.get("columns", []), *chart.get("order", []), *chart.get("by", [])]
+        text = " ".join([*parts, *(chart.get(key, "") for key in ("x", "y", "where"))])
+        assert set(re.findall(r"[a-z_]+", text)) <= columns[chart["table"]], chart["name"]
+
+
+@pytest.mark.skipif("FLEETPROF_TEST_SUPERSET" not in os.environ, reason="needs FLEETPROF_TEST_SUPERSET")
+@pytest.mark.timeout(1800)
+def test_superset_imports_the_dashboard_and_draws_every_chart(tmp_path):
+    superset, file = Superset(os.environ["FLEETPROF_TEST_SUPERSET"], tmp_path), tmp_path / "fleet.duckdb"
+    write_duckdb(store_of(example_dataset()), file)
+    superset.set_up()
+    import_dashboard(superset, file)
+    with superset.serving() as url:
+        check_dashboard(url, file, tmp_path / "superset.png")
+
+
+def import_dashboard(superset, file):
+    bundle = file.with_suffix(".zip")
+    subprocess.run([sys.executable, MAKE_BUNDLE, f"duckdb:///{file}?access_mode=read_only", bundle], check=True)
+    superset("import-dashboards", "--path", bundle, "--username", USER)
+
+
+def check_dashboard(url, file, screenshot):
+    with connect() as database:
+        database.execute(f"ATTACH '{file}' AS fleet (READ_ONLY); USE fleet")
+        findings = database.sql("SELECT finding_id FROM findings WHERE is_open").fetchall()
+        nodes = database.sql("SELECT node FROM worst_nodes").fetchall()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        page = browser.new_page(viewport={"width": 1500, "height": 1460}, base_url=url)
+        page.set_default_timeout(240_000)
+        answers = []
+        page.on("response", lambda response: "slice_id" in response.url and answers.append(response))
+        token = re.search(r'name="csrf_token"[^>]*value="([^"]+)"', page.request.get("/login/").text())[1]
+        page.request.post("/login/", form={"username": USER, "password": PASSWORD, "csrf_token": token})
+        page.goto("/superset/dashboard/fleetprof/?standalone=1")
+        expect(page.locator(".chart-container canvas")).to_have_count(3, timeout=240_000)
+        expect(page.locator(".superset-chart-table")).to_have_count(3, timeout=240_000)
+        page.wait_for_timeout(2000)  # the lines are animated
+        page.screenshot(path=screenshot)
+        results = [json.loads(answer.body())["result"][0]["data"] for answer in answers]
+        assert len(results) >= 6 and all(results)
+        shown = page.locator(".superset-chart-table").all_inner_texts()
+        assert findings and all(finding in shown[0] for (finding,) in findings)
+        assert nodes and all(node in shown[1] for (node,) in nodes)
