@@ -1,10 +1,11 @@
 """How near the balanced step comes to the truth, on real and on seeded simulated jobs; and what it costs.
 
-usage: python tests/benchmarks/balance.py [--jobs 160] [--first-seed 0] [--real] [--scaling]
+usage: python tests/benchmarks/balance.py [--jobs 160] [--first-seed 0] [--flawed] [--real] [--scaling]
 """
 
 import argparse
 import random
+import runpy
 import sys
 import time
 from collections import Counter
@@ -69,9 +70,22 @@ def drawn_job(seed):
     return fault, replace(job, clock_offsets=offsets, **changes[fault])
 
 
-def trials(seeds):
+def flawed_jobs():
+    """The verdicts' jobs: noisier, often short, and with cut, late and missing captures."""
+    draw = runpy.run_path(str(Path(__file__).with_name("verdicts.py")))["drawn_job"]
+
+    def drawn(seed):
+        job = draw(seed)[1]
+        planted = (True, job.slow_kernels, job.late_host, job.batch_jitter, job.stage_work)
+        faults = [fault for fault, is_planted in zip(CAUSES, planted, strict=True) if is_planted]
+        return faults[len(faults) > 1], job
+
+    return drawn
+
+
+def trials(seeds, draw=drawn_job):
     for first in range(0, len(seeds), _JOBS_AT_ONCE):
-        drawn = {str(seed): drawn_job(seed) for seed in seeds[first : first + _JOBS_AT_ONCE]}
+        drawn = {str(seed): draw(seed) for seed in seeds[first : first + _JOBS_AT_ONCE]}
         found = estimated_jobs({name: job for name, (_, job) in drawn.items()})
         for name, (fault, job) in drawn.items():
             own = found[name] | {"fault": fault, "job": job}
@@ -141,10 +155,12 @@ if __name__ == "__main__":
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--real", action="store_true", help="windows of the real jobs beside the checkout instead")
     parser.add_argument("--scaling", action="store_true", help="time runs of 256 to 16,384 ranks instead")
+    parser.add_argument("--flawed", action="store_true", help="draw noisy jobs with flawed captures instead")
     options = parser.parse_args()
     if options.scaling:
         print_scaling()
     elif options.real:
         print_real()
     else:
-        print_simulated(list(trials(range(options.first_seed, options.first_seed + options.jobs))))
+        seeds = range(options.first_seed, options.first_seed + options.jobs)
+        print_simulated(list(trials(seeds, flawed_jobs() if options.flawed else drawn_job)))

@@ -31,7 +31,7 @@ ORDER BY run, rank
 _CALLS = """
 SELECT run, own.rank, own.start_ns, own.duration_ns, compute_before_ns, stall_ns,
     coalesce(call_index, -1) AS call_index, coalesce(transfer_ns, 0) AS transfer_ns,
-    call_index IS NULL AND own.collective IN ('send_recv', 'unknown') AS is_send,
+    call_index IS NULL AND coalesce(own.collective = 'send_recv', false) AS is_send,
     call_index IS NOT NULL AND coalesce(matched_ranks >= own.group_size, has_all_ranks) AS is_complete
 FROM calls own
 JOIN ranks ON own.run_id = ranks.run_id AND own.rank = ranks.rank AND own.report_id IS NOT DISTINCT FROM ranks.report_id
@@ -93,4 +93,5 @@ DERIVATION = Derivation(
     (VERDICTS.name, COLLECTIVE_CALLS.name, TIMELINE_CALLS.name, TIMELINE_SPANS.name, STATED_RUNS),
     (RANK_SKEW, BALANCE),
     balance,
+    version=2,
 )

@@ -12,6 +12,7 @@ from .work import Work
 _MOST_ERROR = 0.10  # of the modelled step against the real one
 _MOST_DOUBT = 0.05  # of the step
 _MOST_IDLE = 0.25  # of the balanced step
+_MOST_TRANSFER = 0.5  # of the balanced step
 _MOST_HIDDEN = 0.5  # of a rank's compute
 _LEAST_IMBALANCE = 0.05
 
@@ -26,9 +27,8 @@ def estimate(work: Work, ranks: pa.Table) -> Estimate | None:
     """`ranks` has the verdicts and `step_ns` of all the run's ranks."""
     real_ns = float(np.nanmedian(ranks["step_ns"].to_numpy()))
     own = ranks.take(np.searchsorted(ranks["rank"].to_numpy(), work.ranks))
-    is_straggler, is_cleared = (_where(own["is_straggler"], verdict) for verdict in (True, False))
-    lacks_straggler = is_straggler.sum() < _where(ranks["is_straggler"], True).sum()
-    if lacks_straggler or any(is_straggler[stage].all() for stage in work.stages):
+    is_straggler = _where(own["is_straggler"], True)
+    if not _are_verdicts_enough(work, own, ranks):
         return None
     work = model.as_run(work, _where(own["cause"], "late_host"))
     repaired = model.repaired(work, is_straggler)
@@ -43,18 +43,27 @@ def estimate(work: Work, ranks: pa.Table) -> Estimate | None:
     is_balanced = known_ns < (1 + _LEAST_IMBALANCE) * balanced_ns
     if not _is_trusted(balanced, real_ns, run_ns, balanced_ns) or (is_balanced and ranks["is_straggler"].null_count):
         return None
-    # A stage that the verdicts could not clear may be slow hardware, and not more work.
-    is_heaviest_cleared = is_cleared[work.stage == work.stage[even.compute.sum(axis=1).argmax()]].any()
     losses = {
         "slow_rank": run_ns - repaired_ns,
         "uneven_batches": prompt_ns - steady_ns,
-        "uneven_stages": (even_ns - balanced_ns) * is_heaviest_cleared,
+        "uneven_stages": even_ns - balanced_ns,
     }
     return Estimate(
         round(real_ns * min(balanced_ns / known_ns, 1)),
         None if is_balanced else _cause(losses, run_ns - balanced_ns),
         _prices(work, repaired, is_straggler, 1 - repaired_ns / known_ns),
     )
+
+
+def _are_verdicts_enough(work: Work, own: pa.Table, ranks: pa.Table) -> bool:
+    is_straggler, is_cleared = (_where(own["is_straggler"], verdict) for verdict in (True, False))
+    has_all_stragglers = is_straggler.sum() == _where(ranks["is_straggler"], True).sum()
+    if not has_all_stragglers or not all(is_cleared[stage].any() for stage in work.stages):
+        return False
+    # A rank with no verdict that is slow in every step may have slower hardware, and not more work.
+    usual = model.typical(work, work.compute, is_cleared)[work.stage]
+    is_always_slow = (work.compute > (1 + _MOST_DOUBT) * usual).all(axis=1)
+    return not (is_always_slow & ~is_straggler & ~is_cleared).any()
 
 
 def _cause(losses: dict[str, float], total_ns: float) -> str | None:
@@ -68,14 +77,16 @@ def _where(column: pa.ChunkedArray, value: bool | str) -> np.ndarray:
 
 
 def _is_trusted(balanced: Work, real_ns: float, run_ns: float, balanced_ns: float) -> bool:
-    compute, idle, hidden, unsplit = (
+    compute, idle, transfer, hidden, unsplit = (
         float(np.median(model.typical(balanced, times).max(axis=0)))
-        for times in (balanced.compute, balanced.idle, balanced.hidden, balanced.unsplit)
+        for times in (balanced.compute, balanced.idle, balanced.transfer, balanced.hidden, balanced.unsplit)
     )
     gives_real_step = balanced_ns > 0 and abs(run_ns - real_ns) <= _MOST_ERROR * real_ns
     sees_all_waits = unsplit <= _MOST_DOUBT * real_ns
-    # A wait lets a busy host catch up, and slow compute hides transfers. Either would show once the ranks were even.
-    may_hide_more = idle > _MOST_IDLE * balanced_ns or hidden > _MOST_HIDDEN * compute
+    # Waits let a busy host catch up and keep ranks from contending, and slow compute hides transfers.
+    may_hide_more = (
+        idle > _MOST_IDLE * balanced_ns or transfer > _MOST_TRANSFER * balanced_ns or hidden > _MOST_HIDDEN * compute
+    )
     return gives_real_step and sees_all_waits and not (may_hide_more and run_ns > (1 + _MOST_DOUBT) * balanced_ns)
 
 

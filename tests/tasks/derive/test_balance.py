@@ -34,11 +34,13 @@ UNKNOWN = {
     "in-house collectives": Job(tp=4, slow_kernels={1: 1.5}, names="unknown"),
     "independent replicas": Job(tp=2, dp=4, is_one_job=False, slow_kernels={1: 1.5}),
     "transfers hidden by slowness": Job(dp=4, style="fsdp", slow_kernels={1: 2}, slow_links={0: 5}),
+    "mostly transfers": Job(tp=2, slow_kernels={1: 2}, slow_links={0: 40}),
+    "sends among nameless collectives": replace(PIPELINE, tp=2, steps=2, names="generic", metadata="none"),
+    "lone stages": Job(pp=2, layers=2, slow_kernels={1: 1.6}),
     "a stage not captured": replace(PIPELINE, pp=4, steps=2, stage_work={1: 1.6}, missing=frozenset({2, 3})),
 }
 OTHERS = {
     "two stragglers": Job(dp=8, slow_kernels={1: 1.8, 5: 1.4}),
-    "lone stages": Job(pp=2, layers=2, slow_kernels={1: 1.6}),
     "many pauses": Job(dp=4, pauses={(step, step): 9000 for step in range(4)}),
 }
 
@@ -73,10 +75,10 @@ def test_a_straggler_behind_a_worse_one_is_priced_by_its_own_delay(found):
         assert rows[rank]["recoverable_share"] == pytest.approx(gain / true_step_ns(job), abs=0.03)
 
 
-@pytest.mark.parametrize("name", ["lone stages", "many pauses"])
-def test_a_loss_that_may_be_the_machines_is_not_blamed_on_the_job(found, name):
-    assert found[name]["step_ns"] > 1.1 * found[name]["balanced_step_ns"]
-    assert found[name]["imbalance_cause"] is None
+def test_pauses_that_move_between_ranks_are_not_called_uneven_batches(found):
+    own = found["many pauses"]
+    assert own["step_ns"] > 1.1 * own["balanced_step_ns"]
+    assert own["imbalance_cause"] is None
 
 
 @needs_shared
