@@ -164,6 +164,8 @@ class _Filer:
         source, ingested = self._sources[file.source], self.ingested
         if kind in ("unreachable", "unanswered", "unsettled"):
             source.files_deferred += 1
+            if kind == "unanswered" and not source.errors and not filed:
+                source.errors.append(f"{file.source.location}: its server stopped answering")
             ingested.choice.skipped["left for the next run"] += 1
             for placed in filed:
                 ingested.problems[placed.uri] = "not read", placed.report.message or ""

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from ...schemas import operations
 from ...schemas.tables import TABLES
 from .. import identity
 from ..digest import checksum
-from ..errors import PipelineError
+from ..errors import NotFound, PipelineError
 from ..extract.packs import PackWriter, fetch_facts, unpack
 from ..extract.report import Outline, Report, StoredAt, Totals
 from ..extract.stamps import TRY_AGAIN, format_stamp
@@ -113,7 +114,8 @@ def _adopt_files(dataset: Dataset) -> None:
             continue
         record = FileRecord(listed.size, 0, "")
         if table_of(name) in logs or own["stem"] == "empty":
-            files[name] = FileRecord(listed.size, read_file(store, name).num_rows, checksum(store.read(name)))
+            with suppress(NotFound):  # `verify` names a damaged one.
+                files[name] = FileRecord(listed.size, read_file(store, name).num_rows, checksum(store.read(name)))
         elif own["key"] == "model_key":
             models[own["partition"]][name] = record
         else:
