@@ -98,8 +98,7 @@ def _wanted(narrowing: Narrowing | None, tables: Tables) -> pc.Expression | bool
     if narrowing is None:
         return True
     values = pa.concat_arrays([tables[name][narrowing.column].unique().drop_null() for name in narrowing.inputs])
-    columns = (narrowing.column, narrowing.other_column or narrowing.column)
-    return bool(len(values)) and pc.field(columns[0]).isin(values) | pc.field(columns[1]).isin(values)
+    return bool(len(values)) and pc.field(narrowing.column).isin(values)
 
 
 def _read(store: Store, table: str, inputs: Inputs, wanted: pc.Expression | bool) -> pa.Table:

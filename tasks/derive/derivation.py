@@ -18,11 +18,10 @@ Tables = dict[str, pa.Table]
 
 
 class Narrowing(NamedTuple):
-    """Of a large input, only the rows whose `column` or `other_column` is in that `column` of earlier `inputs`."""
+    """Of a large input, only the rows whose value in `column` is also in one of these earlier `inputs`."""
 
     column: str
     inputs: Sequence[str]
-    other_column: str | None = None
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,8 @@ def resolution_of(store: Store, finding_id: str, note: str | None, is_accepted: 
 
 def cost_in_words(finding: Finding) -> str:
     if hours := finding["lost_gpu_hours"]:
-        whose = f" of {finding['owner']}'s" * bool(finding["owner"])
-        return f"It has cost {_figure(hours)}{whose} GPU-hours, by the {finding['cost_basis']}."
+        whose = f", which names {finding['owner']} as the owner" * bool(finding["owner"])
+        return f"It has cost {_figure(hours)} GPU-hours in the jobs timed by the {finding['cost_basis']}{whose}."
     return (
         f"It costs {_figure(rate)} GPU-hours for each hour that the job runs." if (rate := finding["lost_gpus"]) else ""
     )

@@ -69,7 +69,7 @@ def findings(
     episodes = list(_episodes([*seen, *slowdowns.symptoms], passes, said))
     evidence = pa.array(list({symptom.run_id for _, own in episodes for symptom in own.symptoms}), pa.string())
     by_id = {row["run_id"]: row for row in runs.filter(pc.is_in(runs["run_id"], evidence)).to_pylist()}
-    allocations = allocations_of(by_id, scheduler_jobs.to_pylist())
+    allocations = allocations_of([own for _, episode in episodes for own in episode.symptoms], runs, scheduler_jobs)
     rows = [_finding(topic, episode, passes, by_id, allocations, max(dates)) for topic, episode in episodes]
     links = {
         (row["finding_id"], symptom.run_id): {"evidence_date": symptom.run_date, "rank": symptom.rank}
@@ -161,6 +161,5 @@ DERIVATION = Derivation(
         "passed_checks": Narrowing("subject", ["symptoms"]),
         "run_metrics": Narrowing("series", ["regressions"]),
         "runs": Narrowing("job", ["symptoms", "regressions"]),
-        "scheduler_jobs": Narrowing("scheduler_id", ["runs"], "raw_id"),
     },
 )

@@ -1,16 +1,37 @@
 """What an episode costs, in GPU-hours."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from statistics import fmean, median
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from ...identity.captures import grouped
+from ...sql import sql
 from .episodes import Row, Symptom
 
-_SLACK = timedelta(1)  # sacct states no time zone
 _NS_PER_HOUR = 3.6e12
+# Ids come round again, so the dates must fit too, give or take a day: sacct states no time zone.
+_ALLOCATIONS = """
+WITH evidence AS (
+    SELECT DISTINCT run_id, run_date, nodes.node, scheduler_id, unnest(split(job, '/')) AS folder
+    FROM nodes JOIN runs USING (run_id)
+), keyed AS (
+    SELECT *, unnest([scheduler_id, raw_id]) AS any_id FROM jobs WHERE started_at IS NOT NULL
+), matches AS (
+    SELECT evidence.run_id, evidence.run_date AS day, keyed.* EXCLUDE (run_id, any_id)
+    FROM evidence JOIN keyed ON evidence.scheduler_id = any_id
+    UNION ALL
+    SELECT evidence.run_id, evidence.run_date, jobs.* EXCLUDE run_id
+    FROM evidence JOIN jobs ON folder = job_name
+    WHERE evidence.scheduler_id IS NULL AND list_contains(split(hosts, ','), node)
+        AND evidence.run_date BETWEEN started_at::DATE AND coalesce(ended_at::DATE, jobs.run_date)
+)
+SELECT run_id, min(scheduler_id) AS scheduler_id, min(user_name) AS user_name, max(gpu_count) AS gpu_count,
+    max(elapsed_ns) AS elapsed_ns
+FROM matches WHERE day BETWEEN started_at::DATE - 1 AND coalesce(ended_at::DATE, run_date) + 1
+GROUP BY run_id HAVING count(DISTINCT (scheduler_id, cluster)) = 1
+"""
 
 
 class Cost(NamedTuple):
@@ -19,35 +40,14 @@ class Cost(NamedTuple):
     cost_basis: str | None = None
 
 
-def allocations_of(runs: Mapping[str, Row], scheduler_jobs: Sequence[Row]) -> dict[str, Row]:
-    """By run, the scheduler's record of its job. Ids come round again, so its time must fit."""
-    by_id = defaultdict(list)
-    for job in scheduler_jobs:
-        for own in {job["scheduler_id"], job["raw_id"]}:
-            by_id[own].append(job)
-
-    def fits(job: Row, run: Row) -> bool:
-        start, end = job["started_at"], job["ended_at"]
-        is_in_time = (
-            not start or start.date() - _SLACK <= run["run_date"] <= (end.date() if end else job["run_date"]) + _SLACK
-        )
-        return is_in_time and not (
-            job["cluster"]
-            and run["cluster"]
-            and job["cluster"] != run["cluster"]
-            and len(by_id[run["scheduler_id"]]) > 1
-        )
-
-    found = {
-        run_id: [job for job in by_id[run["scheduler_id"]] if fits(job, run)]
-        for run_id, run in runs.items()
-        if run["scheduler_id"]
-    }
-    return {
-        run_id: max(jobs, key=lambda job: job["elapsed_ns"] or 0)
-        for run_id, jobs in found.items()
-        if len({job["cluster"] for job in jobs}) == 1
-    }
+def allocations_of(symptoms: Sequence[Symptom], runs: pa.Table, scheduler_jobs: pa.Table) -> dict[str, Row]:
+    """By run, the scheduler's record of its job."""
+    if not (symptoms and scheduler_jobs):
+        return {}
+    nodes = pa.table(
+        {name: pa.array([getattr(own, name) for own in symptoms], pa.string()) for name in ("run_id", "node")}
+    )
+    return {row["run_id"]: row for row in sql(_ALLOCATIONS, nodes=nodes, runs=runs, jobs=scheduler_jobs).to_pylist()}
 
 
 def cost_of(symptoms: Sequence[Symptom], runs: Mapping[str, Row], allocations: Mapping[str, Row]) -> Cost:
@@ -64,7 +64,10 @@ def cost_of(symptoms: Sequence[Symptom], runs: Mapping[str, Row], allocations: M
     if not shares:
         return Cost()
     rate = median(share * gpus(run_id) for run_id, share in shares.items())
-    timed = grouped(sorted(filter(nanoseconds, shares)), lambda run_id: runs[run_id].get("scheduler_id") or run_id)
+    timed = grouped(
+        sorted(filter(nanoseconds, shares)),
+        lambda run_id: (allocations.get(run_id) or runs[run_id])["scheduler_id"] or run_id,
+    )
     if not timed:
         return Cost(None, rate, "rate")
     lost = sum(fmean(shares[run] for run in own) * gpus(own[0]) * max(map(nanoseconds, own)) for own in timed)

@@ -113,6 +113,7 @@ def test_evidence_about_one_node_is_one_finding_and_the_scheduler_prices_it():
     record = day | {
         "scheduler_id": "70_7",
         "raw_id": "77",
+        "started_at": datetime(2026, 1, 1, tzinfo=UTC),
         "user_name": "team-llm",
         "gpu_count": 64,
         "elapsed_ns": 36 * 10**12,
