@@ -14,19 +14,30 @@ from ..query.views import EVIDENCE_DAYS
 def deliver_report(store: Store, out: Location, since: date | None, until: date | None) -> None:
     from .page import render_report
 
+    if not out.is_local and out.server.scheme != "s3":
+        raise WrongCall(f"{out}: a report goes to a file or to s3://")
+    with naming(out):
+        if not out.path.strip("/") or (out.is_local and Path(out.path).is_dir()):
+            raise WrongCall(f"{out} is a folder: name a file, such as {str(out).rstrip('/')}/report.html")
     page = render_report(store, since, until).encode()
     if out.is_local:
         with naming(out):
-            staged = Path(f"{out.path}.part")
-            staged.parent.mkdir(parents=True, exist_ok=True)
-            staged.write_bytes(page)
-            staged.replace(out.path)
-    elif out.server.scheme == "s3":
+            _replace(Path(out.path), page)
+    else:
         from ...storage.s3 import S3Backend
 
         S3Backend(out.server.host, store.access).write(out.path, page, ContentType="text/html; charset=utf-8")
-    else:
-        raise WrongCall(f"{out}: a report goes to a file or to s3://")
+
+
+def _replace(file: Path, content: bytes) -> None:
+    """A web server never sees half a page."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    staged = file.with_name(f"{file.name}.part")
+    try:
+        staged.write_bytes(content)
+        staged.replace(file)
+    finally:
+        staged.unlink(missing_ok=True)
 
 
 def closing_words(store: Store, held_days: Sequence[str], days: Sequence[str]) -> tuple[list[str], list[str]]:

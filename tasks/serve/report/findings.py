@@ -1,4 +1,4 @@
-"""What the dataset says, in plain sentences."""
+"""Notes: what is worth knowing of a dataset, though it is not in the table `findings`."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -8,23 +8,16 @@ from duckdb import DuckDBPyConnection as Database
 
 from ...display import byte_size, counted, duration, percent, printable, shortened
 from ...storage.store import Store
-from ..listing import cost_in_words
-from ..query.database import blaming_files, keep_in_memory, open_database, rows_of
+from ..query.database import blaming_files, open_database, rows_of
 from ..query.views import EVIDENCE_DAYS
 
-Severity = Literal["act", "watch", "note"]
-
-_SEVERITIES: tuple[Severity, ...] = ("act", "watch", "note")
 _NOISY_CV = 0.5
-_REUSED = ("runs", "model_bytes", "stragglers", "worst_nodes", "latest_regressions", "noisiest_allreduces")
-NEEDED = (*_REUSED, "layer_bytes", "graph_skew", "rank_skew", "findings")
-_OF_NOTES = ("runs", "model_bytes", "layer_bytes", "graph_skew", "noisiest_allreduces", "rank_skew")
-_SECTIONS = {"node": "nodes", "regression": "regressions", "source": "ingestion"}
+OF_NOTES = ("runs", "model_bytes", "layer_bytes", "graph_skew", "noisiest_allreduces", "rank_skew")
 
 
 @dataclass(frozen=True)
-class Finding:
-    severity: Severity
+class Note:
+    severity: Literal["watch", "note"]
     section: str  # of the page
     headline: str
     detail: str = ""
@@ -32,43 +25,26 @@ class Finding:
 
 def top_notes(store: Store, dates: Collection[str]) -> list[str]:
     """What is worth knowing of the latest of `dates`, beside the table `findings`."""
-    with blaming_files(store), open_database(store, sorted(dates)[-EVIDENCE_DAYS:], needed=_OF_NOTES) as database:
-        return [printable(note.headline) for note in by_importance(_notes(database))]
+    with blaming_files(store), open_database(store, sorted(dates)[-EVIDENCE_DAYS:], needed=OF_NOTES) as database:
+        return [printable(note.headline) for note in fleet_notes(database)]
 
 
-def by_importance(found: list[Finding]) -> list[Finding]:
-    return sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))
+def fleet_notes(database: Database) -> list[Note]:
+    notes = [note for kind in (_graphs, _all_clear, _allreduce, _model) for note in kind(database)]
+    return sorted(notes, key=lambda note: note.severity != "watch")
 
 
-def fleet_findings(database: Database) -> list[Finding]:
-    keep_in_memory(database, _REUSED)
-    listed = [
-        Finding(
-            row["severity"],
-            _SECTIONS.get(row["topic"], "ranks"),
-            row["headline"],
-            f"{cost_in_words(row)} {row['action']}",
-        )
-        for row in rows_of(database, "FROM findings WHERE is_open")
-    ]
-    return [*listed, *_notes(database)]
-
-
-def _notes(database: Database) -> list[Finding]:
-    return [note for kind in (_graphs, _all_clear, _allreduce, _model) for note in kind(database)]
-
-
-def _graphs(database: Database) -> Iterator[Finding]:
+def _graphs(database: Database) -> Iterator[Note]:
     query = """
     SELECT runs.job, rank, evidence FROM graph_skew JOIN runs USING (run_id, run_date)
     WHERE NOT matches_peers OR NOT collectives_match ORDER BY collectives_match, run_date DESC, run_id, rank LIMIT 1
     """
     for row in rows_of(database, query):
         headline = f"Rank {row['rank']} of job {shortened(row['job'])} does not run the same kernels as its peers."
-        yield Finding("watch", "ranks", headline, row["evidence"] or "")
+        yield Note("watch", "ranks", headline, row["evidence"] or "")
 
 
-def _all_clear(database: Database) -> Iterator[Finding]:
+def _all_clear(database: Database) -> Iterator[Note]:
     """A run is clear only if all of its ranks are: the one that could not be judged may be the late one."""
     query = """
     WITH doubts AS (
@@ -85,17 +61,15 @@ def _all_clear(database: Database) -> Iterator[Finding]:
     (row,) = rows_of(database, query)
     if row["doubted"]:
         runs, ranks = counted(row["doubted"], "run"), counted(row["ranks"], "rank")
-        yield Finding("note", "ranks", f"Cannot tell whether {ranks} in {runs} held a job back.", row["evidence"] or "")
+        yield Note("note", "ranks", f"Cannot tell whether {ranks} in {runs} held a job back.", row["evidence"] or "")
     if row["clear"] and not row["named"]:
         runs = counted(row["clear"], "other judged run" if row["doubted"] else "judged run")
-        yield Finding("note", "ranks", f"No rank held its job back in the {runs}.")
+        yield Note("note", "ranks", f"No rank held its job back in the {runs}.")
     elif row["runs"] and not row["clear"] and not row["doubted"]:
-        yield Finding(
-            "note", "ranks", "No run could be judged for stragglers: that takes times from two or more ranks."
-        )
+        yield Note("note", "ranks", "No run could be judged for stragglers: that takes times from two or more ranks.")
 
 
-def _allreduce(database: Database) -> Iterator[Finding]:
+def _allreduce(database: Database) -> Iterator[Note]:
     query = f"""
     FROM noisiest_allreduces WHERE within_cv IS NOT NULL
     QUALIFY run_date > max(run_date) OVER () - {EVIDENCE_DAYS} ORDER BY within_cv DESC, run_id LIMIT 1
@@ -113,10 +87,10 @@ def _allreduce(database: Database) -> Iterator[Finding]:
         else:
             detail = "Most of it is in the transfer itself, which points at the network."
         is_noisy = share is not None and row["within_cv"] >= _NOISY_CV and not row["note"]
-        yield Finding("watch" if is_noisy else "note", "allreduce", headline, detail)
+        yield Note("watch" if is_noisy else "note", "allreduce", headline, detail)
 
 
-def _model(database: Database) -> Iterator[Finding]:
+def _model(database: Database) -> Iterator[Note]:
     query = """
     WITH largest AS (FROM model_bytes WHERE block_bytes > 0 ORDER BY total_bytes DESC, model, variant LIMIT 1)
     SELECT model, largest.total_bytes, is_shard, largest.is_complete, layer_count,
@@ -137,12 +111,4 @@ def _model(database: Database) -> Iterator[Finding]:
                 f"against a median of {byte_size(row['median_bytes'])}"
             )
         headline = f"The largest model, {shortened(row['model'])}, is {size}{' a rank' if row['is_shard'] else ''}"
-        yield Finding("note", "models", f"{headline}: {shares}; {layers}.")
-
-
-def ingestion_findings(database: Database) -> Iterator[Finding]:
-    query = "SELECT count(*) AS files, max(run_date) AS latest FROM reports WHERE status IN ('failed', 'partial')"
-    (row,) = rows_of(database, query)
-    if row["files"]:
-        headline = f"{counted(row['files'], 'report')} could not be read in full, most recently for {row['latest']}."
-        yield Finding("note", "ingestion", headline)
+        yield Note("note", "models", f"{headline}: {shares}; {layers}.")

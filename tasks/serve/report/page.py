@@ -1,96 +1,101 @@
 """The report: one HTML file that needs no network."""
 
+import base64
+import gzip
+import json
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
 from importlib import resources
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from ...derive.findings.sources import SILENT_DAYS
-from ...display import byte_size, counted, duration, percent, shortened
 from ...storage.store import Store
-from ..query.database import blaming_files, keep_in_memory, open_database, rows_of
-from ..query.views import VIEWS
-from . import wording
-from .charts import chart_figures
-from .findings import NEEDED, by_importance, fleet_findings, ingestion_findings
+from ..query.database import Row, blaming_files, keep_in_memory, open_database
+from .findings import OF_NOTES
+from .markup import anchor, environment_for
+from .overview import overview_of
+from .rows import fetch, fit_to_show
+from .selection import select_contents
+from .subjects import Subjects, subjects_of
 
-_TABLE_ROWS = 10
-_LONGEST_TEXT = 600
-_LISTS = {
-    "worst_nodes": "FROM worst_nodes WHERE assessment <> 'unbalanced_job'",
-    "regressions": "FROM latest_regressions",
-    "allreduces": "FROM noisiest_allreduces WHERE within_cv IS NOT NULL "
-    "QUALIFY row_number() OVER (PARTITION BY job ORDER BY within_cv DESC, run_id) = 1 ORDER BY within_cv DESC, run_id",
-    "kernels": "FROM top_kernels",
-    "sources": "FROM source_freshness",
-    "problems": "FROM ingestion_problems WHERE status <> 'source_failed'",
-}
-_TOTALS = """
-SELECT count(*) AS reports, min(run_date) AS first_date, max(run_date) AS last_date,
-    count(*) FILTER (status IN ('failed', 'partial')) AS damaged_reports,
-    (SELECT count(job) FROM runs) AS runs,
-    (SELECT count(DISTINCT job) FROM runs) AS jobs,
-    (SELECT count(DISTINCT node) FROM node_health) AS nodes,
-    (SELECT count(*) FROM worst_nodes WHERE is_current AND is_suspect) AS suspect_nodes,
-    (SELECT count(DISTINCT job) FROM latest_regressions WHERE is_open) AS regressed_jobs,
-    (SELECT count(*) FROM model_bytes WHERE layer_count > 0) AS models
-FROM reports
-"""
+_PLAIN_BYTES = 1_500_000  # of views that need no script; the others are compressed
+_STYLES = ("theme.css", "layout.css", "tables.css", "charts.css")
+_SCRIPTS = ("plot.js", "charts.js", "heat.js", "lists.js", "views.js")
+# Read once, in this order, since many queries use them.
+_REUSED = (
+    *("runs", "node_health", "model_bytes", "source_runs", "findings", "finding_runs"),
+    *("stragglers", "latest_regressions", "noisiest_allreduces", "ingestion_problems"),
+)
+_OTHERS = (
+    *("reports", "run_reports", "run_metrics", "symptoms", "steps", "kernel_stats", "gpu_samples"),
+    *("top_kernels", "source_freshness"),
+)
 
 
 def render_report(store: Store, since: date | None, until: date | None) -> str:
-    # A date in the future cannot be right, and would stretch every chart.
-    contents = _contents(store, since, until or datetime.now(UTC).date() + timedelta(1))
-    own = resources.files(__package__)
-    plotly = resources.files("plotly") / "package_data" / "plotly.min.js"
-    assets = {"plotly": plotly, "script": own / "report.js", "style": own / "report.css"}
-    return _template().render(
-        **_fit_to_show({**contents, "dataset": str(store.location), "since": since, "until": until}),
-        **{name: Markup(file.read_text(encoding="utf-8")) for name, file in assets.items()},
-        made_at=datetime.now(UTC),
+    now = datetime.now(UTC)
+    # A later date cannot be right, and would stretch every chart.
+    tomorrow = now.date() + timedelta(1)
+    last, needed = min(until or tomorrow, tomorrow), (*_REUSED, *_OTHERS, *OF_NOTES)
+    with blaming_files(store), open_database(store, since=since, until=last, needed=needed) as database:
+        keep_in_memory(database, _REUSED)
+        select_contents(database, since, last)
+        subjects = subjects_of(database)
+        overview = overview_of(database, subjects)
+    environment = environment_for(subjects)
+    plain, packed = _split(_views(environment, subjects))
+    return environment.get_template("report.html.j2").render(
+        **overview,
+        **_assets(),
+        future=_dated_after(store, tomorrow),
+        plain_views=plain,
+        packed_views=packed and base64.b64encode(gzip.compress(json.dumps(packed).encode(), 6)).decode(),
+        dataset=fit_to_show(str(store.location)),
+        since=since,
+        until=until,
+        made_at=now,
     )
 
 
-def _contents(store: Store, since: date | None, until: date | None) -> dict[str, Any]:
-    with blaming_files(store), open_database(store, since=since, until=until, needed=(*VIEWS, *NEEDED)) as database:
-        keep_in_memory(database, ("node_health", "source_runs"))
-        found = by_importance([*fleet_findings(database), *ingestion_findings(database)])
-        return {
-            "totals": rows_of(database, _TOTALS)[0],
-            "findings": [vars(finding) for finding in found],
-            "figures": chart_figures(database),
-            **{name: rows_of(database, f"{query} LIMIT {_TABLE_ROWS + 1}") for name, query in _LISTS.items()},
-        }
+def _dated_after(store: Store, day: date) -> Row:
+    with blaming_files(store), open_database(store, since=day + timedelta(1), needed=["reports"]) as database:
+        query = "SELECT count(*) AS files, max(run_date) AS run_date, arg_max(uri, run_date) AS uri FROM reports"
+        return fetch(database, query)[0]
 
 
-def _fit_to_show(value: Any) -> Any:
-    """`value` with dates as text, control characters as escapes, and no name long enough to swell the page."""
-    if isinstance(value, dict):
-        return {name: _fit_to_show(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_fit_to_show(item) for item in value]
-    if isinstance(value, date):
-        return f"{value:%Y-%m-%d %H:%M}" if isinstance(value, datetime) else value.isoformat()
-    if isinstance(value, str):
-        return shortened(value, _LONGEST_TEXT)
-    return value.decode() if isinstance(value, bytes) else value
+def _views(environment: jinja2.Environment, subjects: Subjects) -> Iterator[tuple[str, str]]:
+    """Each view's fragment and HTML. The open findings come first, each with its subject and its latest run."""
+    first = [
+        view
+        for name, row in subjects["finding"].items()
+        if row["is_open"]
+        for view in (
+            ("finding", name),
+            ("node" if row["topic"] == "node" else "job", row["subject"]),
+            ("run", row["latest_run_id"]),
+        )
+    ]
+    for kind, name in dict.fromkeys([*first, *((kind, name) for kind, own in subjects.items() for name in own)]):
+        if name in subjects[kind]:
+            yield anchor(kind, name), environment.get_template(f"{kind}.html.j2").render({kind: subjects[kind][name]})
 
 
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    formats = {"duration": duration, "bytes": byte_size, "percent": percent, "number": "{:,}".format}
-    for name, show in formats.items():
-        environment.filters[name] = lambda value, show=show: "–" if value is None else show(value)
-    environment.filters.update(
-        counted=counted, short=shortened, metric_name=wording.metric_name, metric_value=wording.metric_value
-    )
-    environment.globals.update(ASSESSMENTS=wording.ASSESSMENTS, TABLE_ROWS=_TABLE_ROWS, SILENT_DAYS=SILENT_DAYS)
-    return environment.get_template("report.html.j2")
+def _split(views: Iterator[tuple[str, str]]) -> tuple[dict[str, Markup], dict[str, str]]:
+    plain, packed, size = {}, {}, 0
+    for fragment, html in views:
+        if (size := size + len(html)) <= _PLAIN_BYTES:
+            plain[fragment] = Markup(html)
+        else:
+            packed[fragment] = html
+    return plain, packed
+
+
+def _assets() -> dict[str, Markup]:
+    own = resources.files(__package__) / "assets"
+    files = {
+        "plotly": [resources.files("plotly") / "package_data" / "plotly.min.js"],
+        "script": [own / name for name in _SCRIPTS],
+        "style": [own / name for name in _STYLES],
+    }
+    return {name: Markup("\n".join(file.read_text(encoding="utf-8") for file in some)) for name, some in files.items()}

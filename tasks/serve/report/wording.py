@@ -1,18 +1,15 @@
-"""How the findings and the page name things."""
+"""How the page names things."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
-from ...display import byte_size, duration, percent, shortened
+from ...display import byte_size, duration, percent
 
-ASSESSMENTS = {
-    "several_jobs": "Slow in several jobs",
-    "job_and_benchmark": "Slow in a job and in nccl-tests",
-    "slow_benchmark": "Slow in nccl-tests",
-    "one_job": "Slow in one job",
-    "gpu_fault": "GPU fault",
-    "hanging_node": "Causes hangs",
-    "failed_benchmark": "Failed nccl-tests",
+_SEEN = {
+    "straggler": "a late rank",
+    "slow_kernels": "a late rank, with slow kernels",
+    "late_host": "a late rank, whose host launches work late",
+    "benchmark": "a failed nccl-tests run",
+    "culprit": "the culprit of a hang",
 }
 _METRICS = {
     "step_ns": "step time",
@@ -27,8 +24,14 @@ _METRICS = {
 }
 
 
-def metric_name(row: Mapping[str, Any]) -> str:
-    return _METRICS[row["metric"]] + (f" ({shortened(row['subject'], 48)})" if row["subject"] else "")
+def metric_name(metric: str) -> str:
+    return _METRICS.get(metric, metric)
+
+
+def seen_in_words(symptom: Sequence[str]) -> str:
+    """Of a node's check and its detail."""
+    check, detail = symptom
+    return _SEEN.get(detail) or _SEEN.get(check) or detail or check
 
 
 def metric_value(value: float, metric: str) -> str:
@@ -36,4 +39,6 @@ def metric_value(value: float, metric: str) -> str:
         return duration(value)
     if metric.endswith("_bytes"):
         return byte_size(value)
+    if metric.endswith("_count"):
+        return f"{value:,.0f}"
     return f"{value:.1f} GB/s" if metric.endswith("_gbps") else percent(value)

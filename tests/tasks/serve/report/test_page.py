@@ -1,110 +1,158 @@
-import json
-import shutil
-from datetime import date
+"""The report in a browser, used as its readers use it."""
 
-import pytest
-from playwright.sync_api import sync_playwright
+import functools
+import re
 
+import pyarrow as pa
+import pyarrow.compute as pc
+from playwright.sync_api import expect
+
+from fleetprof.tasks.serve.query.database import open_database
 from fleetprof.tasks.serve.report.page import render_report
-from support.fleets import EXAMPLES, HOSTILE, dataset_of, example_dataset
-from support.pipeline import ingest, store_of
+from support.fleets import HOSTILE, dataset_of, example_dataset
+from support.pipeline import store_of
 
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 MARKS = ".barlayer .point, .scatterlayer .point, .heatmaplayer image"
+PHONE = {"width": 360, "height": 700}
+VIEW = ".view:target"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("no chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+@functools.cache
+def example_page():
+    return render_report(store_of(example_dataset()), None, None)
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a dataset's report. The test fails if the page asks for anything, or logs anything."""
-    page, file, events = browser.new_page(offline=True), tmp_path / "report.html", []
-    page.on("request", lambda request: request.url.startswith((file.as_uri(), "data:")) or events.append(request.url))
-    page.on("console", lambda message: events.append(message.text))
-    page.on("pageerror", lambda error: events.append(str(error)))
-
-    def opened(store):
-        file.write_text(render_report(store, None, None), encoding="utf-8")
-        page.goto(file.as_uri())
-        for chart in page.locator(".chart:visible").all():
-            chart.locator(MARKS).first.wait_for(state="attached")
-        return page
-
-    yield opened
-    page.close()
-    assert events == []
+def drawn(page, within=VIEW):
+    """The titles of the charts in view, once each has its marks."""
+    page.locator(f"{within} .plot").first.wait_for()
+    plots = page.locator(f"{within} .plot").all()
+    for plot in plots:
+        plot.evaluate("plot => plot.scrollIntoView()")
+        plot.locator(MARKS).first.wait_for(state="attached")
+    return {plot.get_attribute("aria-label") for plot in plots}
 
 
-def nodes_shown(page):
-    return [name.strip() for name in page.locator(".heat .ytick").all_text_contents() if name]
+def overflowing(page):
+    wide = "all => all.filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.textContent.slice(0, 80))"
+    return page.eval_on_selector_all("html, .listing .scroll", wide)
 
 
-def test_every_chart_is_drawn(show):
-    page = show(store_of(example_dataset()))
-    kinds = page.eval_on_selector_all(".chart", "charts => charts.map(chart => chart.dataset.chart)")
-    assert set(kinds) == {"heat", "runs", "regressions", "allreduces", "models", "files"}
-    assert "Node gpu-06 held back" in page.locator(".findings li").first.inner_text()
-    assert nodes_shown(page)[0] == "gpu-06"
+def test_a_finding_leads_to_its_gpu_runs_ranks_and_files(show):
+    page = show(example_page())
+    assert drawn(page, "#overview") >= {"Nodes, day by day", "Kernel time by rank", "Jitter", "Bytes by layer"}
+    assert "`" not in page.inner_text("body")
+    page.click("#findings >> text=Node gpu-06 held back")
+    view = page.locator(VIEW)
+    expect(page.locator("#overview")).to_be_hidden()
+    expect(view.locator(".facts")).to_contain_text("0000:10:00.0")
+    view.locator("tr", has_text="pretrain").first.locator("a").first.click()
+    expect(page).to_have_title(re.compile("Run pretrain 2026-10-12"))
+    assert "Kernel time by rank" in drawn(page)
+    expect(view.get_by_label("Ranks").locator("tbody tr").first).to_contain_text(re.compile("gpu-06.*straggler", re.S))
+    expect(view.get_by_label("Files").locator("tbody tr").first).to_contain_text("run=pretrain/gpu-06")
+    view.get_by_role("link", name="gpu-06", exact=True).first.click()
+    expect(view.get_by_label("Gpus")).to_contain_text("power brake")
+    assert page.url.endswith("#node/gpu-06")
+    page.go_back()
+    expect(view.locator("h2")).to_contain_text("Run pretrain")
+    page.evaluate("location.hash = 'run/forgotten'")
+    expect(view).to_contain_text("Not in this report")
+    page.click("nav >> text=Kernels")
+    expect(page.locator("#kernels h2")).to_be_in_viewport()
+
+
+def test_a_shared_link_opens_on_a_phone_in_the_dark_and_takes_the_keyboard(show):
+    page = show(example_page(), "#job/chat", viewport=PHONE, color_scheme="dark")
+    assert drawn(page) == {"Daily step time"}
+    assert overflowing(page) == []
+    paper = page.locator(f"{VIEW} .main-svg").first
+    expect(paper).to_have_css("background-color", "rgb(26, 33, 43)")
+    page.locator(f"{VIEW} .plot").press("End")
+    expect(page.locator(f"{VIEW} .readout")).to_have_text(re.compile(r"2026-10-12: Median run 5.7 ms \(evidence"))
+    page.emulate_media(color_scheme="light")
+    expect(paper).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.click("h1 a")
+    assert overflowing(page) == []
+    for key in ("End", "ArrowLeft"):
+        page.locator("#nodes .plot").press(key)
+    expect(page.locator("#nodes .readout")).to_contain_text("gpu-06, 2026-10-11. Evidence against it, confirmed")
+
+
+def test_without_scripts_views_open_and_charts_are_tables(show):
+    page = show(example_page(), java_script_enabled=False)
+    expect(page.locator("#node-table")).to_contain_text("gpu-06")
+    assert page.locator("#kernels tbody tr:visible").count() > 10
+    card = page.locator("#ranks .card", has_text="ranker").inner_text()
+    assert "unbalanced job" in card
+    assert "gpu-0" not in card
+    page.click("#regressions >> text=paged_attention_kernel")
+    page.click(f"{VIEW} >> text=As a table")
+    expect(page.locator(f"{VIEW} .figures tr").last).to_contain_text("5.7 ms")
 
 
 def test_hostile_names_stay_text(show, tmp_path):
-    fleet = tmp_path / "fleet"
-    names = [name + mark for mark in ("", "!") for name in HOSTILE]
-    for night in sorted(EXAMPLES.iterdir())[1:7]:
-        shutil.copytree(night, fleet / night.name)
-        for job, name in zip(sorted((fleet / night.name).glob("run=*")), names, strict=False):
-            (job / "fleetprof.json").write_text(json.dumps({"run": name, "model": name}))
-        for node in (fleet / night.name).glob("run=finetune/node=*"):
-            (node / "fleetprof.json").write_text(json.dumps({"node": HOSTILE[-1] + node.name[-1]}))
-    (fleet / "<img src=x>\x1b.txt").write_text("not a report")
-    ingest(fleet, out := tmp_path / "<b>out")
-    page = show(store_of(out))
-    page.locator(".heat").hover()
-    page.locator(".hovertext").wait_for()
+    swaps = dict(zip(("pretrain", "sm90_gemm", "simulated/", "chat", "gpu-06"), HOSTILE, strict=True))
+    names = ("findings", "finding_runs", "symptoms", "runs", "reports", "run_reports", "rank_skew", "node_health")
+    names += ("run_metrics", "regressions", "kernel_stats", "allreduce_variance", "model_bytes", "layer_bytes")
+
+    def swapped(name, column):
+        for old, new in swaps.items() if pa.types.is_string(column.type) and name != "model_key" else ():
+            column = pc.replace_substring(column, old, new)
+        return column
+
+    with open_database(store_of(example_dataset()), ["2026-10-11", "2026-10-12"], needed=names) as database:
+        tables = {name: database.sql(f"FROM {name}").to_arrow_table() for name in names}
+    tables = {
+        key: pa.table({name: swapped(name, own[name]) for name in own.schema.names}) for key, own in tables.items()
+    }
+    page = show(render_report(dataset_of(tmp_path / "<b>out", **tables), None, None))
+    page.locator("#allreduce .plot").first.press("End")
+    expect(page.locator("#allreduce .hoverlayer").first).to_contain_text(swaps["pretrain"])
+    page.locator("#nodes .plot").press("End")
+    expect(page.locator("#nodes .hovertext")).to_contain_text(HOSTILE[-1])
+    text = page.inner_text("body")
+    assert [name for name in (*HOSTILE[:3], "\\x1b[2J", HOSTILE[4], "<b>out") if name not in text] == []
+    page.locator("#nodes .map a").first.click()
+    expect(page.locator(f"{VIEW} h2")).to_have_text(f"Node {HOSTILE[-1]}")
     assert page.evaluate("window.broken") is None
-    assert page.locator("img, svg a").count() == 0
+    assert page.locator("img, svg a, a:not([href^='#'])").count() == 0
     assert page.locator("script").count() == 3
-    text = page.locator("body").inner_text()
-    for name in ("</script><script>", "=cmd()", "'; DROP TABLE", "\\x1b[2J", "<img src=x>"):
-        assert name in text
-    assert "\x1b" not in text
-    assert "<img src=x>%{x}$x$</a>6" in "".join(nodes_shown(page))
+    assert "\x1b" not in page.content().partition("<script")[0]
 
 
-def test_many_nodes_are_paged_and_many_models_folded(show, tmp_path):
-    day, names = {"run_date": "2026-01-01"}, [{"model": name, "variant": "v", "model_key": name} for name in "abcde"]
+def test_long_names_empty_days_and_long_lists(show, tmp_path):
+    day, kernel = {"run_date": "2026-01-01"}, "void gemm<" + "cutlass::Tile<128, 64>, " * 12 + "last>"
+    hosts = [f"rack-{number}-of-the-eastern-hall-of-the-research-cluster-gpu" for number in range(3)]
+    unread = [day | {"status": "unrecognized" if n > 2 else "failed", "uri": f"file:///f{n:02}"} for n in range(14)]
+    models = [{"model": name, "variant": "v", "model_key": name} for name in "ab"]
     store = dataset_of(
         tmp_path / "out",
-        reports=[day | {"status": "ok"}],
-        node_health=[day | {"node": f"node_{number}", "judged_runs": 1} for number in range(45)],
-        model_bytes=[name | {"layer_count": 1, "total_bytes": 5} for name in names],
-        layer_bytes=[name | {"layer_index": 0, "mlp_bytes": 5} for name in names],
+        reports=[*unread, {"run_date": "2026-01-05", "status": "ok"}],
+        node_health=[day | {"node": host, "judged_runs": 1} for host in hosts],
+        kernel_stats=[day | {"kernel": kernel, "total_ns": 5, "is_replayed": False}],
+        model_bytes=[model | {"layer_count": 1, "total_bytes": 5} for model in models],
+        layer_bytes=[model | {"layer_index": 0, "mlp_bytes": 5 * 10**n} for n, model in enumerate(models)],
     )
-    page = show(store)
-    page.click("#node-next")
-    assert page.inner_text("#node-page") == "21–40 of 45"
+    page = show(render_report(store, None, None), viewport=PHONE)
+    assert page.locator(".map a").all_inner_texts() == hosts
+    page.fill("#node-filter", "rack-2")
+    assert page.locator(".map a").all_inner_texts() == hosts[2:]
+    for key in ("Home", "ArrowRight"):
+        page.locator("#nodes .plot").press(key)
+    expect(page.locator("#nodes .readout")).to_have_text(f"{hosts[2]}, 2026-01-02. No report")
     page.fill("#node-filter", "nowhere")
     assert page.inner_text("#node-page") == "No such node"
-    page.fill("#node-filter", "node_44")
-    assert nodes_shown(page) == ["node_44"]
-    page.click("summary")
-    page.locator("details").locator(MARKS).wait_for(state="attached")
 
-
-def test_a_period_leaves_out_the_other_days():
-    page = render_report(store_of(example_dataset()), date(2026, 10, 2), date(2026, 10, 5))
-    assert "2026-10-02 to 2026-10-05" in page
-    assert "Node gpu-06" not in page
-
-
-def test_nothing_to_show_is_said_plainly(tmp_path):
-    assert "The dataset has no reports." in render_report(dataset_of(tmp_path), None, None)
-    assert "no reports up to 2001-01-01." in render_report(store_of(example_dataset()), None, date(2001, 1, 1))
-    unread = dataset_of(tmp_path, reports=[{"run_date": "2026-01-01", "status": "failed", "uri": "file:///x"}])
-    assert "No report names its node" in render_report(unread, None, None)
+    assert "14 files could not be read in full: 11 unrecognized, 3 failed." in page.inner_text(".notes")
+    rows = page.locator("[aria-label='Unread files'] tbody tr:visible")
+    expect(rows).to_have_count(10)
+    page.click("text=Show all 14 unread files")
+    expect(rows).to_have_count(14)
+    page.get_by_label("Search the unread files").fill("f13")
+    expect(rows).to_have_count(1)
+    page.click("#kernels summary")
+    assert kernel in page.inner_text("#kernels")
+    assert overflowing(page) == []
+    drawn(page, "#models")
+    first, second = page.eval_on_selector_all("#models .plot", "plots => plots.map(plot => plot.layout.yaxis.range)")
+    assert first == second

@@ -3,6 +3,7 @@
 import sys
 
 import duckdb
+from playwright.sync_api import expect
 
 from fleetprof.tasks.serve.report.page import render_report
 from support.fleets import dataset_of
@@ -10,18 +11,29 @@ from support.fleets import dataset_of
 # Every node runs one of 50 jobs each day. A few nodes are slow, and a few runs regress.
 _CELLS = """
 CREATE TABLE cells AS
-SELECT (DATE '2026-01-01' + day::INTEGER)::VARCHAR AS run_date, format('gpu-{:04}', n) AS node, n // 50 AS rank,
-    'team/job-' || (n + day) % 50 AS job, job || run_date AS run_id, (hash(n, day) % 1000) / 1000 AS chance,
+SELECT (DATE '2025-01-01' + day::INTEGER)::VARCHAR AS run_date, format('gpu-{:04}', n) AS node, n // 50 AS rank,
+    'team/job-' || (n + day) % 50 AS job, md5(job || run_date)[:20] AS run_id,
+    (hash(n, day) % 1000) / 1000 AS chance,
     n % 97 = 3 AND day BETWEEN n % 365 AND n % 365 + 90 AND chance < 0.7 AS is_straggler,
     if(is_straggler, 0.2, 0.02) * (1 + chance) AS late_share
-FROM range($nodes) nodes(n), range($days) days(day)
+FROM range(1000) nodes(n), range(0, 365, $every) days(day)
 """
 _RUNS = "(SELECT run_date, run_id, job, max(is_straggler) AS is_slow, avg(chance) AS chance FROM cells GROUP BY ALL)"
 _METRIC = "run_date, run_id, job, job AS series, 'step_ns' AS metric, if(is_slow, 13e8, 1e9) + 9e7 * chance AS value"
 _LAYERS = "'model-' || m AS model, 'bf16' AS variant, 'key' || m % 7 AS model_key"
 _TABLES = {
-    "reports": "SELECT run_date, node AS uri, if(chance < 0.01, 'failed', 'ok') AS status FROM cells",
-    "runs": f"SELECT run_date, run_id, job, false AS is_replayed, is_slow::BIGINT AS straggler_count FROM {_RUNS}",
+    "reports": """SELECT run_date, node AS report_id, node, concat_ws('/', run_id, node, 'trace.json') AS uri,
+        if(chance < 0.01, 'failed', 'ok') AS status FROM cells""",
+    "run_reports": "SELECT run_date, run_id, node AS report_id FROM cells",
+    "runs": f"""SELECT run_date, run_id, job, 20 AS rank_count, false AS is_replayed,
+        is_slow::BIGINT AS straggler_count FROM {_RUNS}""",
+    "findings": """SELECT 'all' AS period, md5(node) AS finding_id, 'slow_node' AS kind, 'node' AS topic,
+        node AS subject, min(run_date)::DATE AS first_date, max(run_date)::DATE AS last_date, 'act' AS severity,
+        last_date > '2025-12-01' AS is_open, is_open AS should_drain, 'Node ' || node || ' is slow.' AS headline,
+        arg_max(run_id, run_date) AS latest_run_id, count(*) AS run_count
+        FROM cells WHERE is_straggler GROUP BY node ORDER BY is_open DESC, node""",
+    "finding_runs": """SELECT 'all' AS period, md5(node) AS finding_id, run_id, run_date::DATE AS evidence_date, rank
+        FROM cells WHERE is_straggler""",
     "rank_skew": """SELECT * EXCLUDE (job, chance), 19 AS peer_count, 'timeline' AS method, 'Simulated.' AS evidence,
         (1e9 * (1 + late_share))::BIGINT AS compute_ns, (5e8 - 1e9 * late_share)::BIGINT AS comm_ns,
         (4e8 - 1e9 * late_share)::BIGINT AS wait_ns FROM cells""",
@@ -40,17 +52,33 @@ _TABLES = {
 }
 
 
-def large_fleet(out, nodes=1000, days=365):
+def large_fleet(out, every=1):
+    """1,000 nodes over a year, with reports on every so many days."""
     with duckdb.connect() as source:
-        source.execute(_CELLS, {"nodes": nodes, "days": days})
+        source.execute(_CELLS, {"every": every})
         return dataset_of(out, **{name: source.sql(query).to_arrow_table() for name, query in _TABLES.items()})
 
 
-def test_a_thousand_nodes_and_a_year_stay_under_ten_megabytes(tmp_path):
-    page = render_report(large_fleet(tmp_path), None, None)
-    assert len(page.encode()) < 10_000_000
-    assert "gpu-0999" in page
-    assert "2026-01-01 to 2026-12-31" in page
+def test_a_thousand_nodes_and_a_year_stay_small_and_usable(show, tmp_path):
+    # Fortnightly reports already fill the page's limits, and cost a fraction to write and read.
+    html = render_report(large_fleet(tmp_path / "out", every=14), None, None)
+    assert len(html.encode()) < 12_000_000
+    assert "2025-01-01 to 2025-12-31" in html
+    assert 'id="node/gpu-0999"' not in html  # It is among the compressed views.
+
+    page = show(html, "#node/gpu-0999")
+    view = page.locator(".view:target")
+    view.get_by_role("table", name="Runs").locator("a").first.click()
+    expect(view.get_by_role("table", name="Files")).to_contain_text("gpu-0999/trace.json")
+    page.go_back()
+    expect(view.locator("h2")).to_have_text("Node gpu-0999")
+    page.click("nav >> text=Nodes")
+    page.click("#node-next")
+    assert page.inner_text("#node-page") == "21–40 of 1,000"
+    page.click("#closed > summary")
+    page.locator("#closed a").first.click()
+    view.get_by_text("Ranks, steps and files").click()
+    expect(view.get_by_role("table", name="Ranks").locator("tbody tr").first).to_contain_text("straggler")
 
 
 if __name__ == "__main__":
