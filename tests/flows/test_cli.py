@@ -88,7 +88,7 @@ def test_a_calls_own_report_shows_the_sources_that_just_failed(tmp_path):
         tmp_path / "fleet.toml",
         'dataset = "out"\nreport.out = "r.html"\nsources = [{ path = "mnt/{node}", nodes = "gpu1" }]',
     )
-    complaint = "1 source could not be read at the last try"
+    complaint = "gpu1 could not be read: "
     ingest(None, None, config=str(config))
     assert complaint not in (tmp_path / "r.html").read_text()
     file.unlink()

@@ -30,6 +30,8 @@ FROM ranks LEFT JOIN (SELECT run_id, rank, true AS is_straggler FROM stragglers)
 QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY is_straggler, rank) <= {MAX_RANKS} ORDER BY rank
 """
 
+_NO_STEPS = "SELECT run_id, min(reason) AS reason FROM steps SEMI JOIN page_runs USING (run_id) GROUP BY run_id"
+
 _TOP_KERNELS = f"""
 SELECT run_id, kernel, sum(total_ns)::DOUBLE AS time_ns, sum(total_ns) / nullif(sum(launches), 0) AS mean_ns,
     bool_or(basis <> 'exact') AS is_estimated
@@ -54,6 +56,7 @@ def runs_of(database: Database, findings: list[Row]) -> dict[str, Row]:
     found, ranks, steps, kernels, files = (
         fetch_by(database, "run_id", query) for query in (links, _RANKS, _STEPS, _TOP_KERNELS, _FILES)
     )
+    reasons = {row["run_id"]: row["reason"] for row in fetch(database, _NO_STEPS)}
     runs = {row["run_id"]: row for row in fetch(database, "FROM page_runs")}
     for run_id, run in runs.items():
         run.update(
@@ -61,6 +64,7 @@ def runs_of(database: Database, findings: list[Row]) -> dict[str, Row]:
             ranks=ranks[run_id],
             rank_chart=charts.rank_chart(ranks[run_id]),
             step_chart=charts.step_chart(steps[run_id]),
+            step_doubt=reasons.get(run_id),
             kernels=kernels[run_id],
             files=files[run_id],
         )

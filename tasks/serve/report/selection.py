@@ -46,8 +46,10 @@ WITH ran AS (
         arg_max(team, run_date) AS team
     FROM runs GROUP BY job
 ), found AS (
-    SELECT subject AS job, min(place) AS finding_place FROM page_findings
-    WHERE topic NOT IN ('node', 'source') GROUP BY subject
+    SELECT job, min(place) AS finding_place FROM (
+        SELECT subject AS job, place FROM page_findings WHERE topic NOT IN ('node', 'source')
+        UNION ALL SELECT job, place FROM page_evidence JOIN runs USING (run_id)
+    ) GROUP BY job
 )
 FROM ran FULL JOIN found USING (job) WHERE job IS NOT NULL
 ORDER BY finding_place, last_date DESC, job LIMIT {MAX_ROWS}

@@ -55,17 +55,6 @@ def test_every_open_regression_is_in_its_section_with_its_kernel(tmp_path):
     assert re.findall('data-v="[^"]*">([^<]*)', section) == ["3.0 ms"]
 
 
-def test_a_run_shows_its_mean_step_without_the_work_in_no_step(tmp_path):
-    run = DAY | {"run_id": "r"}
-    steps = [
-        run | {"rank": 0, "step": step, "span_ns": compute + 10, "compute_ns": compute, "idle_ns": 10}
-        for step, compute in ((0, 100), (1, 300), (None, 9000))
-    ]
-    page = render_report(dataset_of(tmp_path, reports=[REPORT], runs=[run | {"job": "j"}], steps=steps), None, None)
-    chart = part(page, "The mean step by rank", "</figure>")
-    assert re.findall('data-(?:v|color)="[^"]*">([^<]*)', chart) == ["Compute", "Idle", "200 ns", "10 ns"]
-
-
 @pytest.mark.parametrize("until", [None, date(2999, 12, 31)])
 def test_a_date_in_the_future_is_left_out_and_said(tmp_path, until):
     reports = [REPORT | {"uri": "file:///fine"}, REPORT | {"run_date": "2999-01-01", "uri": "file:///odd"}]

@@ -156,3 +156,17 @@ def test_long_names_empty_days_and_long_lists(show, tmp_path):
     drawn(page, "#models")
     first, second = page.eval_on_selector_all("#models .plot", "plots => plots.map(plot => plot.layout.yaxis.range)")
     assert first == second
+
+
+def test_a_run_shows_its_mean_step_without_the_work_in_no_step(show, tmp_path):
+    run = {"run_date": "2026-01-01", "run_id": "r"}
+    steps = [
+        run | {"rank": 0, "step": step, "span_ns": compute + 10, "compute_ns": compute, "idle_ns": 10, "reason": reason}
+        for step, compute, reason in ((0, 100, None), (1, 300, None), (None, 9000, "no launch call"))
+    ]
+    store = dataset_of(tmp_path / "out", reports=[run | {"status": "ok"}], runs=[run | {"job": "j"}], steps=steps)
+    page = show(render_report(store, None, None), "#run/r")
+    assert drawn(page) == {"The mean step by rank"}
+    page.locator(f"{VIEW} .plot").press("Home")
+    expect(page.locator(f"{VIEW} .readout")).to_have_text("Rank 0: Compute 200 ns, Idle 10 ns")
+    expect(page.locator(VIEW)).to_contain_text("Left out of the mean step: no launch call.")
