@@ -84,6 +84,8 @@ RUNS = Table(
             "or `unknown`.",
         ),
         *_BALANCE,
+        Column("idle_share", "double", "The share of the mean step in which the GPU waits for the host."),
+        Column("logged_ns", "int64", "The time of all steps that the job's log covers."),
     ),
 )
 

@@ -21,6 +21,13 @@ WITH kernels AS (
         sum(is_straggler::INTEGER) AS straggler_count,
         sum(exposed_wait_ns) AS lost_gpu_ns
     FROM rank_skew GROUP BY ALL
+), logs AS (
+    -- A line stands for all steps since the one before it.
+    SELECT run_id, sum(duration_ns * covered) AS logged_ns
+    FROM (
+        SELECT *, coalesce(step - lag(step) OVER (PARTITION BY run_id, report_id ORDER BY step), 1) AS covered
+        FROM logged_steps
+    ) GROUP BY ALL
 ), mean_steps AS ({MEAN_STEPS})
 SELECT runs.* REPLACE (
     kernels.launches::BIGINT AS launches,
@@ -33,12 +40,14 @@ SELECT runs.* REPLACE (
     verdicts.straggler_count::BIGINT AS straggler_count,
     verdicts.lost_gpu_ns::BIGINT AS lost_gpu_ns,
     mean_steps.bottleneck AS bottleneck,
-    mean_steps.idle_cause AS idle_cause
+    mean_steps.idle_cause AS idle_cause,
+    ratio(host_ns, host_ns + compute_ns + exposed_comm_ns + exposed_memory_ns + other_work_ns) AS idle_share,
+    try_cast(logs.logged_ns AS BIGINT) AS logged_ns
 )
 FROM runs LEFT JOIN kernels USING (run_id, is_replayed) LEFT JOIN verdicts USING (run_id)
-    LEFT JOIN mean_steps USING (run_id) LEFT JOIN balance USING (run_id)
+    LEFT JOIN mean_steps USING (run_id) LEFT JOIN balance USING (run_id) LEFT JOIN logs USING (run_id)
 """
-_INPUTS = ("kernel_stats", "rank_skew", "steps", BALANCE.name)
+_INPUTS = ("kernel_stats", "rank_skew", "steps", "logged_steps", BALANCE.name)
 
 
 def with_headlines(runs: pa.Table, *inputs: pa.Table) -> pa.Table:

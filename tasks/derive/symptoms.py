@@ -9,6 +9,7 @@ from ...schemas.findings import PASSED_CHECKS, SYMPTOMS
 from ..sql import sql
 from .derivation import Derivation, Tables
 
+IDLE = 0.4  # of a step
 SLOW_BANDWIDTH = 0.9  # of the comparable nodes' median
 UNBALANCED = 1.1  # of the balanced step
 
@@ -23,6 +24,11 @@ _CHECKS = {
             format('its {{}} are uneven, which makes a step {{:.0f}}% longer',
                 replace(imbalance_cause, 'uneven_', ''), 100 * (step_ns / balanced_step_ns - 1)) AS detail
         FROM runs WHERE balanced_step_ns > 0
+    """,
+    "idle": f"""
+        SELECT run_date, run_id, job AS subject, bottleneck = 'host' AND idle_share >= {IDLE} AS is_bad,
+            idle_share AS lost_share, idle_cause AS detail
+        FROM runs
     """,
     "bandwidth": f"""
         SELECT run_date, run_id, node AS subject, node, busbw_ratio <= {SLOW_BANDWIDTH} AS is_bad,

@@ -32,11 +32,12 @@ def test_the_kept_files_are_what_the_script_writes(tmp_path):
 
 def test_the_findings_tell_its_story():
     store = store_of(example_dataset())
-    node, ranks, regression = (finding["headline"] for finding in read_findings(store))
+    node, ranks, regression, hang = (finding["headline"] for finding in read_findings(store))
     allreduce, model = top_notes(store, ["2026-10-12"])
     assert node.startswith("Node gpu-06 held back 2 different jobs")
     assert regression.startswith("Job chat has been worse since 2026-10-10: step time is up")
     assert ranks.startswith("Job ranker is unbalanced: its rank 0")
+    assert hang.startswith("Job distill hung in 1 run")
     assert allreduce.startswith("All-reduce varies most")
     assert "layer 2 is the heaviest" in model
 

@@ -9,6 +9,12 @@ from ...display import counted, percent, shortened
 from .episodes import Episode, Passes, Symptom
 
 _CAUSES = {"slow_kernels": ": its kernels run slowly", "late_host": ": its host launches work late"}
+_IDLE_CAUSES = {
+    "data_loading": (" while it loads data", "Give its data loader more workers, or prefetch."),
+    "garbage_collection": (" while it collects garbage", "Collect by hand, on all ranks in the same step."),
+    "synchronization": (" while it synchronises", "Remove calls such as `.item()` from the step."),
+    "kernel_launches": (" while it launches small kernels", "Use CUDA graphs, `torch.compile` or larger batches."),
+}
 _RUNS_TO_CONFIRM = 3
 
 
@@ -107,11 +113,9 @@ def _slow_rank(episode: Episode) -> Worded:
 
 def _idle(episode: Episode) -> Worded:
     share = percent(median(symptom.lost_share or 0 for symptom in episode.symptoms))
-    meanwhile = f", while the host is {episode.last.detail}" * bool(episode.last.detail)
-    headline = f"{_job(episode)} leaves its GPUs idle for {share} of a step{meanwhile}, {_period(episode)}."
-    return Worded(
-        "idle_gpus", False, headline, "Speed up what the host does between launches, or overlap it with the GPU's work."
-    )
+    cause, action = _IDLE_CAUSES.get(episode.last.detail or "", ("", "Look at the host's threads in its trace."))
+    headline = f"{_job(episode)} leaves its GPUs idle for {share} of a step{cause}, {_period(episode)}."
+    return Worded("idle_gpus", False, headline, action)
 
 
 def _sockets(episode: Episode) -> Worded:

@@ -6,6 +6,7 @@
 
 import io
 import json
+import tarfile
 
 import pyarrow.parquet as pq
 import pytest
@@ -18,6 +19,10 @@ from fleetprof.tasks.serve.report.page import render_report
 from support.fleets import unpacked
 from support.pipeline import all_rows, ingest, problems, select, store_of
 from support.reports import GEMM, put, summary
+from support.shared import FIXTURES
+
+with tarfile.open(FIXTURES / "dataset_v1.tar.gz") as archive:
+    RELEASED = {part for name in archive.getnames() for part in name.split("/")} & TABLES.keys()
 
 
 @pytest.fixture
@@ -31,7 +36,11 @@ def split(tmp_path):
 
 
 def counts(out):
-    return {table: len(rows) for table, rows in all_rows(out).items()}
+    """Of the tables and the metrics that format 1 has. It followed only a benchmark's largest size."""
+    metrics = select(out, "SELECT count(DISTINCT (run_id, metric)) FROM run_metrics WHERE metric <> 'compute_mean_ns'")
+    return {table: len(rows) for table, rows in all_rows(out).items() if rows and table in RELEASED} | {
+        "run_metrics": metrics
+    }
 
 
 def test_it_opens_as_it_is_and_no_column_is_gone_or_retyped(kept):
@@ -56,9 +65,7 @@ def test_migration_needs_no_source_and_keeps_every_row_and_id(source, kept):
     before, rows = counts(kept), [select(kept, f"{query} ORDER BY ALL") for query in same]
     assert ingest(source, kept).failure is None
     assert json.loads((kept / "_meta/manifest.json").read_text())["format_version"] == 2
-    assert {table: count for table, count in counts(kept).items() if before[table]} == {
-        table: count for table, count in before.items() if count
-    }
+    assert counts(kept) == before
     assert [select(kept, f"{query} ORDER BY ALL") for query in same] == rows
     assert problems(kept) == []
     assert not [*kept.glob("_meta/objects/catalog-*"), *kept.glob("_meta/writer")]

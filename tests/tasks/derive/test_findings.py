@@ -5,6 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from fleetprof.schemas.runs import RUNS
+from fleetprof.tasks.derive import symptoms
+from fleetprof.tasks.derive.derivation import derive
+from fleetprof.tasks.derive.registry import of_scope
+from fleetprof.tasks.options import Thresholds
 from support.nights import KERNEL_NS, Nights, night
 from support.shared import ROOT
 
@@ -183,3 +188,13 @@ def test_sources(states, expected):
 def test_planted_episodes_are_found_in_noisy_fleets():
     counts = runpy.run_path(str(ROOT / "tests/benchmarks/findings.py"))["score"](range(2))
     assert (counts["found and dated"], counts["false"]) == (counts["planted"], 0)
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.3, []), (0.7, [("idle_gpus", pytest.approx(2.8))])])
+def test_idle_gpus_are_priced_by_the_idle_share(share, expected):
+    tables = nights(1).tables()
+    run = {"run_date": night(0), "run_id": "r", "job": "j", "rank_count": 4, "bottleneck": "host", "idle_share": share}
+    tables["runs"] = RUNS.dated.from_rows([run])
+    tables = derive([symptoms.DERIVATION], tables, Thresholds(), dates=[night(0)])
+    found = derive(of_scope("history"), tables, Thresholds(), dates=[night(0)])["findings"].to_pylist()
+    assert [(row["kind"], row["lost_gpus"]) for row in found] == expected
