@@ -1,6 +1,7 @@
 """Writes the simulated fleet in `examples/fleet`: `python examples/make_fleet.py [FOLDER]`."""
 
 import gzip
+import json
 import random
 import shutil
 import sys
@@ -38,7 +39,19 @@ class Night:
     def traces(self, name, nodes, job):
         started_ns = int(datetime.combine(self.day, time(2), UTC).timestamp()) * 10**9
         for rank, trace in kineto_traces(job, started_ns):  # under PyTorch's default names
-            yield f"run={name}/{nodes[rank]}_{4000 + rank}.{started_ns}.pt.trace.json.gz", trace
+            yield f"run={name}/{nodes[rank]}_{4000 + rank}.{started_ns}.pt.trace.json.gz", with_launches(trace, rank)
+
+
+def with_launches(trace, rank):
+    """Launch calls tie each kernel to its step."""
+    whole = json.loads(trace)
+    for number, kernel in enumerate([event for event in whole["traceEvents"] if event["cat"] == "kernel"], 1):
+        kernel["args"]["correlation"] = number
+        call = {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "pid": 4000 + rank, "tid": 4000 + rank, "dur": 2}
+        whole["traceEvents"].append(kernel | call | {"args": {"correlation": number}})
+    whole["traceEvents"].sort(key=lambda event: event["ts"])
+    events = whole.pop("traceEvents")
+    return json.dumps(whole | {"traceEvents": events}).replace('}, {"ph"', '},\n{"ph"').encode() + b"\n"
 
 
 def pretrain(night):

@@ -88,6 +88,7 @@ HANGS = Table(
         Column("is_culprit", "bool", "The others waited for this rank. Null means that the evidence cannot tell."),
         Column("evidence", "string", "The reason for the verdict, in a sentence or two."),
         PCI_BUS_ID,
+        Column("has_other_call", "bool", "Its call differs from its peers': the program's fault, not the node's."),
     ),
 )
 

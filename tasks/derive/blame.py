@@ -32,6 +32,7 @@ class Progress(NamedTuple):
 class Verdict(NamedTuple):
     is_culprit: bool | None
     evidence: str
+    has_other_call: bool = False
 
 
 class Job(NamedTuple):
@@ -132,4 +133,5 @@ def _odd(group: Sequence[Progress]) -> Iterator[tuple[int, Verdict]]:
             if 2 * count <= len(by_rank):
                 yield rank, Verdict(None, f"Cannot tell: {what}, and its peers' differ with no majority.")
             elif call != usual:
-                yield rank, Verdict(True, f"Culprit: {what}, and its peers' is {usual}. This is the program's fault.")
+                evidence = f"Culprit: {what}, and its peers' is {usual}. This is the program's fault."
+                yield rank, Verdict(True, evidence, has_other_call=True)

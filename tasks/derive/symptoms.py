@@ -56,7 +56,7 @@ _CHECKS = {
     """,
     "culprit": """
         SELECT run_date, run_id, node AS subject, node, rank, pci_bus_id AS gpu, true AS is_bad
-        FROM hangs WHERE is_culprit
+        FROM hangs WHERE is_culprit AND has_other_call IS NOT TRUE
     """,
     "hang": """
         SELECT run_date, run_id, job AS subject, culprit.node, rank, run_id IN (SELECT run_id FROM hangs) AS is_bad

@@ -43,7 +43,7 @@ def timeline_facts(stated: Mapping[str, pa.Table], classifier: Classifier) -> di
     if details.num_rows:
         compute = _rows_of(stated[KERNEL_TIMES.name], classifier, are_calls=False)
         facts[KERNEL_TIMES.name] = pa.concat_tables([compute, kernel_times(calls)] if calls else [compute])
-    running = _once_running(launches, process, is_call)
+    running = once_running(launches, process, is_call)
     if running is not launches:
         totals = stated.get(PROCESS_KERNEL_TIMES.name) or (dict(stated) | facts)[KERNEL_TIMES.name]
         own_times = kernel_times(running.select(["process", "kernel", "duration_ns"]).filter(~is_call))
@@ -89,7 +89,7 @@ def _with_details(calls: pa.Table, details: pa.Table, positions: Integers) -> pa
     return pa.table(own | _columns(calls))
 
 
-def _once_running(launches: pa.Table, process: np.ndarray, is_call: np.ndarray) -> pa.Table:
+def once_running(launches: pa.Table, process: np.ndarray, is_call: np.ndarray) -> pa.Table:
     """The launches, with each compute kernel starting when the one before it on its stream lets it."""
     if launches["stream"].null_count:
         return launches

@@ -20,7 +20,7 @@ from ....schemas.timelines import TIMED_LAUNCHES
 from ...intervals import Integers
 from ...readers.launches import whole
 from ..classify import Classifier
-from ..timelines import _once_running
+from ..timelines import once_running
 from .parts import (
     COMMUNICATION,
     COMPUTE,
@@ -105,7 +105,7 @@ def _events(kernels: pa.Table, copies: pa.Table, classifier: Classifier) -> Even
     """Kernels, then copies."""
     names = whole(kernels["kernel"])
     is_call = pc.is_valid(classifier.classify_column(names.dictionary)[1]).to_numpy(False)[names.indices.to_numpy()]
-    running = _once_running(kernels, np.zeros(len(kernels), np.int8), is_call)
+    running = once_running(kernels, np.zeros(len(kernels), np.int8), is_call)
     start, duration, launched = (
         np.concatenate([rows[name].fill_null(NEVER).to_numpy() for rows in (running, copies)])
         for name in ("start_ns", "duration_ns", "launched_ns")
