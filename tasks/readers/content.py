@@ -14,6 +14,7 @@ import xxhash
 from isal import igzip, isal_zlib
 
 from ..options import MIB, Limits
+from .search import Searchable
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -22,6 +23,7 @@ else:
 
 HEAD_BYTES = 4 * MIB
 GZIP_MAGIC, ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_OPENING_BYTES = 32 * 1024
 _INFLATE_STEP = 64 * 1024
 _BLOCK_BYTES = MIB
 _MOST_INFLATION = 200  # real reports reach about 40
@@ -43,32 +45,39 @@ def decode(data: bytes) -> str:
     return text
 
 
+def count_lines(text: str) -> int:
+    """Its line ends. NumPy counts bytes several times as fast as `str.count` does."""
+    if len(text) < _INFLATE_STEP or not text.isascii():
+        return text.count("\n")
+    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
+
+
 def refuse_deep_json(data: bytes, limits: Limits) -> None:
     """Refuse JSON that nests past the limit, before a decoder recurses into it."""
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
-    quotes = marks == ord('"')
-    brackets = marks[~quotes & ~np.logical_xor.accumulate(quotes)]
+    marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE), np.uint8)
+    places = np.flatnonzero(marks != ord('"'))
+    brackets = marks[places[(places - np.arange(len(places))) & 1 == 0]]  # those after an even number of quotes
     steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
     if np.cumsum(steps, dtype=np.int32).max(initial=0) > limits.nesting:
         raise BadReport(f"the JSON nests deeper than the limit of {limits.nesting} levels (limits.nesting)")
 
 
-class Head:
+class Head(Searchable):
     """The first `HEAD_BYTES` of the content: all that a reader sees to recognise its format."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
 
     @cached_property
-    def text(self) -> str:
+    def text(self) -> str:  # type: ignore[override]
         return decode(self.data)
 
     @cached_property
     def opening(self) -> str:
         """The first 4,096 characters after any white space."""
-        return decode(self.data[:32768]).lstrip()[:4096]
+        return (self.text if len(self.data) <= _OPENING_BYTES else decode(self.data[:_OPENING_BYTES])).lstrip()[:4096]
 
 
 class _Counted(io.RawIOBase):
@@ -172,7 +181,10 @@ class Content:
     @cached_property
     def head(self) -> Head:
         with self.open() as stream:
-            return Head(stream.read(HEAD_BYTES))
+            data = stream.read(min(self.size, HEAD_BYTES))  # Asking for more would allocate it.
+            if len(data) < HEAD_BYTES and stream.peek(1):  # type: ignore[attr-defined]
+                data += stream.read(HEAD_BYTES - len(data))
+            return Head(data)
 
     @cached_property
     def text_bytes(self) -> int:
@@ -204,13 +216,17 @@ class Content:
                     yield ready
                 ready = "".join([*pending, lines, line_end])
                 self._refuse_long_lines(ready, line_count)
-                pending, line_count, length = [], line_count + ready.count("\n"), length + len(ready)
+                pending, line_count, length = [], line_count + count_lines(ready), length + len(ready)
                 if line_count > max(_MANY_LINES, length // _LEAST_LINE_BYTES):
                     raise BadReport(f"over {_MANY_LINES:,} lines, and most are blank or nearly so: remove those")
             pending.append(rest)
             if sum(map(len, pending)) > self.limits.line_bytes:
                 self._refuse_long_lines("".join(pending), line_count)
         yield "".join([ready, *pending])
+
+    def searchable(self, text: str) -> Searchable:
+        """A small file is one block, and that is its head, which has been searched already."""
+        return self.head if text == self.head.text else Searchable(text)
 
     def json(self, shape: Any = Any, text: str | None = None) -> Any:
         """The content (or `text`, a piece of it) decoded into `shape`, a type that msgspec knows."""

@@ -113,7 +113,8 @@ def _recognises(head: Head) -> bool:
     # A crash leaves zeros in a log, so only those at the very start mark a binary file.
     if head.opening.startswith("{") or "\0" in head.opening.lstrip("\0")[:16]:
         return False
-    return "NVRM: " in head.text or "SXid (PCI:" in head.text or bool(_KERNEL_LINE.search(head.opening))
+    may_have_line = " kernel: " in head.opening or "] Linux version " in head.opening or "\n[" in head.opening
+    return head.holds("NVRM: ", "SXid (PCI:") or bool(may_have_line and _KERNEL_LINE.search(head.opening))
 
 
 def _read(content: Content) -> Reading:

@@ -8,18 +8,22 @@ import webencodings
 
 from ..options import MIB
 from .content import Content, Head
+from .search import Searchable
 
 COLOUR = r"\x1b\[[\d;]{0,20}m"
 _JSON_OBJECT = re.compile(r'\{\s*"')
+_NOTHING = Searchable("")
 _JOB_IDS = (
     re.compile(r"SLURM_JOB_?ID ?[=:] ?(\d{3,12})\s"),
     re.compile(r"\*\*\* (?:JOB|STEP) (\d{3,12})(?:\.\d{1,6})? ON "),
 )
 
 
-def text_of(head: Head) -> str:
+def text_of(head: Head) -> Searchable:
     """Nothing for a trace or a database, which may quote a log. Zeros further in come from writers on NFS."""
-    return "" if "\0" in head.opening[:32] or _JSON_OBJECT.match(head.opening) else head.text.replace("\xa0", " ")
+    if "\0" in head.opening[:32] or _JSON_OBJECT.match(head.opening):
+        return _NOTHING
+    return Searchable(head.text.replace("\xa0", " ")) if "\xa0" in head.text else head
 
 
 def log_blocks(content: Content) -> Iterator[str]:

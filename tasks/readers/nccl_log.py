@@ -18,8 +18,8 @@ _NOTHING = "NCCL's lines in it place no rank and report no timeout: run the job 
 
 
 def _recognises(head: Head) -> bool:
-    text = text_of(head)
-    return "NCCL" in text and any(marker in text for marker in ("] NCCL INFO ", " NCCL WARN ", WATCHDOG))
+    log = text_of(head)
+    return log.holds("] NCCL INFO ", " NCCL WARN ", WATCHDOG) and log.holds("NCCL")
 
 
 def _read(content: Content) -> Reading:

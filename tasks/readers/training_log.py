@@ -49,9 +49,9 @@ Step = tuple[int, float]  # its number, and seconds
 
 
 def _recognises(head: Head) -> bool:
-    text = text_of(head)
-    return any(marker in text and pattern.search(text) for marker, pattern in _FRAMEWORKS.values()) or (
-        "using world size: " in text and bool(_WORLD_SIZE.search(text))
+    log = text_of(head)
+    return any(log.holds(marker) and pattern.search(log.text) for marker, pattern in _FRAMEWORKS.values()) or (
+        log.holds("using world size: ") and bool(_WORLD_SIZE.search(log.text))
     )
 
 
@@ -121,7 +121,7 @@ def _read(content: Content) -> Reading:
     # After a restart the numbers go back, and a step's last attempt is the one that counted.
     numbers, last = np.unique(rows[::-1, 0].astype(np.int64), return_index=True)
     durations = np.round(rows[::-1, 1][last] * 1e9).astype(np.int64)
-    start = text_of(content.head)
+    start = text_of(content.head).text
     world = _WORLD_SIZE.search(start)
     about = About(
         captured_at=min(found.moments, default=None),

@@ -20,7 +20,7 @@ _NOTHING_MEASURED = Measurement._make([None] * len(Measurement._fields))
 
 
 def _recognises(head: Head) -> bool:
-    return has_records(head) or has_document(head) or has_log(head.text) or has_csv(head)
+    return has_records(head) or has_document(head) or has_log(head) or has_csv(head)
 
 
 def _read(content: Content) -> Reading:
@@ -28,7 +28,7 @@ def _read(content: Content) -> Reading:
         benchmarks, problems = read_document(content)
     elif has_records(content.head):
         benchmarks, problems = read_records(content)
-    elif has_csv(content.head) and not has_log(content.head.text):
+    elif has_csv(content.head) and not has_log(content.head):
         benchmarks, problems = read_csv(content)
     else:
         benchmarks, problems = read_log(content)

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from ..content import Head
 from ..contract import Process
-from ..delimited import lines_holding
 from ..numbers import NANOSECONDS_PER
 from ..placement import host_name, moment_in, pci_address
 from .benchmark import Benchmark, Measurement, number, reduce_op, whole
@@ -35,11 +35,11 @@ _OPENINGS = ("nccl-tests version", "Collective test starting:", "nThread", "Usin
 _TABLE = len(_OPENINGS)
 
 
-def has_log(text: str) -> bool:
-    if "# nThread" in text or "# Avg bus bandwidth" in text:
+def has_log(head: Head) -> bool:
+    if head.holds("# nThread", "# Avg bus bandwidth"):
         return True
-    return "busbw" in text and any(
-        _HEADER.search(line[:LINE_LENGTH]) for line in lines_holding(text, ["busbw"]).values()
+    return head.holds("busbw") and any(
+        _HEADER.search(line[:LINE_LENGTH]) for line in head.lines_holding(["busbw"]).values()
     )
 
 

@@ -52,7 +52,7 @@ def has_records(head: Head) -> bool:
 
 
 def has_csv(head: Head) -> bool:
-    return not head.opening.startswith("{") and has_table(head.text, _CSV_MARKERS, _is_csv_header)
+    return not head.opening.startswith("{") and has_table(head, _CSV_MARKERS, _is_csv_header)
 
 
 def _is_csv_header(names: list[str]) -> bool:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ..content import Content
-from ..delimited import lines_holding, unreadable_rows
+from ..delimited import unreadable_rows
+from ..search import Searchable
 from .benchmark import Benchmark
 from .failures import failure_in
 from .log import LINE_LENGTH, Log
@@ -22,7 +23,7 @@ _STREAM = re.compile("<std(?:out|err)>")
 
 def read_log(content: Content) -> tuple[list[Benchmark], list[str]]:
     """The runs in the order of their first lines, and the problems."""
-    logs = {label: Log() for label in _writers(content.text)} or {"": Log()}
+    logs = {label: Log() for label in _writers(content.searchable(content.text))} or {"": Log()}
     latest = next(iter(logs.values()))
     lines = content.text.split("\n")
     for line_number, line in enumerate(lines, 1):
@@ -36,10 +37,10 @@ def read_log(content: Content) -> tuple[list[Benchmark], list[str]]:
     return benchmarks, unreadable_rows([number for log in logs.values() for number in log.unreadable_lines])
 
 
-def _writers(text: str) -> list[str]:
+def _writers(text: Searchable) -> list[str]:
     """The labels of the ranks that print a benchmark. A prefix that changes from line to line is no label."""
     first, second = (
-        [label for line in lines_holding(text, [mark]).values() for label, _ in _writes(line[:LINE_LENGTH])]
+        [label for line in text.lines_holding([mark]).values() for label, _ in _writes(line[:LINE_LENGTH])]
         for mark in ("# nThread", "# Using devices")
     )
     return list(dict.fromkeys(first)) if set(first) >= set(second) else []

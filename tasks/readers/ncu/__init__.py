@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from ..content import Content, Head
 from ..contract import Reader, Reading
-from ..delimited import lines_holding, unreadable_rows
+from ..delimited import unreadable_rows
 from ..metric_room import MetricRoom
 from ..prefixes import by_label, without_prefix
+from ..search import Searchable
 from .capture import Run
 from .csv_pages import csv_pages, gui_pages, has_csv_page, is_gui_export
 from .page import Page
@@ -33,27 +34,25 @@ _EXPORT = "`ncu --import FILE --csv --page raw`"
 def _recognises(head: Head) -> bool:
     if "\0" in head.opening or head.opening.startswith(('{"', "{\n", "{\r")):
         return False
-    text = head.text
-    return has_csv_page(text) or has_text_page(text) or bool(_log_lines(text, _LOG_MARKERS)) or _is_labelled(text)
+    return has_csv_page(head) or has_text_page(head) or bool(_log_lines(head, _LOG_MARKERS)) or _is_labelled(head)
 
 
-def _is_labelled(text: str) -> bool:
+def _is_labelled(head: Head) -> bool:
     """Whether a launcher put a label before ncu's lines, as it does where each rank runs under its own ncu."""
-    lines = lines_holding(text, ["==PROF== "]).values() if "==PROF== " in text else ()
+    lines = head.lines_holding(["==PROF== "]).values()
     return any(not line.startswith("==") and without_prefix(line).lstrip().startswith("==PROF== ") for line in lines)
 
 
-def _log_lines(text: str, markers: tuple[str, ...]) -> list[str]:
-    lines = lines_holding(text, markers).values() if "== " in text else ()
-    return [line for line in lines if line.startswith(markers)]
+def _log_lines(text: Searchable, markers: tuple[str, ...]) -> list[str]:
+    return [line for line in text.lines_holding(markers).values() if line.startswith(markers)]
 
 
 def _pages(content: Content, log: list[str]) -> Iterator[Page]:
     """Also gathers ncu's own log lines. Only the command line's CSV, which grows largest, is read in pieces."""
-    layouts = {"gui": is_gui_export(content.head.text), "text": has_text_page(content.head.text)}
+    layouts = {"gui": is_gui_export(content.head), "text": has_text_page(content.head)}
 
-    def watched() -> Iterator[str]:
-        for block in content.blocks():
+    def watched() -> Iterator[Searchable]:
+        for block in map(content.searchable, content.blocks()):
             log.extend(_log_lines(block, ("==ERROR== ", "==PROF== Report:")))
             layouts["text"] = layouts["text"] or has_text_page(block)
             yield block
@@ -62,13 +61,13 @@ def _pages(content: Content, log: list[str]) -> Iterator[Page]:
     if layouts["gui"]:
         yield from gui_pages(content.text)
     if layouts["text"]:
-        yield from text_pages(content.text)
+        yield from text_pages(content.searchable(content.text))
 
 
 def _read(content: Content) -> Reading:
     room, log = MetricRoom(content), list[str]()
     writers: list[tuple[Content, Sequence[int] | None]] = [(content, None)]
-    if _is_labelled(content.head.text):
+    if _is_labelled(content.head):
         writers = [
             (Content.of(text.encode(), content.limits), lines) for text, lines in by_label(content.text).values()
         ]

@@ -11,7 +11,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from ....schemas.ncu import NAME_LENGTH
-from ..delimited import DELIMITERS, Delimited, as_mask, find_tables, lines_holding, split_header
+from ..delimited import DELIMITERS, Delimited, as_mask, find_tables, split_header
+from ..search import Searchable
 from .headers import GUI_LABEL, GUI_NAMES, respelled
 from .page import FINDINGS, LAUNCH_FIELDS, LAUNCHES, METRICS, WHOLE_NUMBER, Page, table_of
 
@@ -21,14 +22,14 @@ _NVTX_COLUMNS = LAUNCH_FIELDS["nvtx"]
 _LAUNCH_COLUMNS = {"", "Original Demangled Name"}.union(*LAUNCH_FIELDS.values())
 
 
-def has_csv_page(text: str) -> bool:
+def has_csv_page(text: Searchable) -> bool:
     headers = (_ROW_JOINT.split(_from_header(line), 1)[0] for line in _header_lines(text))
     if any(_is_header(split_header(header)) for header in headers):
         return True
     return is_gui_export(text) and any(_is_gui_header(split_header(line)) for line in _id_lines(text))
 
 
-def csv_pages(blocks: Iterable[str]) -> Iterator[Page]:
+def csv_pages(blocks: Iterable[Searchable]) -> Iterator[Page]:
     """The command line's tables, a piece at a time."""
     launch_numbers: dict[int, int] = {}
     units: list[str | None] = []
@@ -52,19 +53,20 @@ def gui_pages(text: str) -> Iterator[Page]:
         yield _transposed_page(table) if table.names[1].isdecimal() else _wide_page(table, "GUI export", _units(table))
 
 
-def _with_rows_restored(text: str) -> str:
-    for line in _header_lines(text):
+def _with_rows_restored(block: Searchable) -> str:
+    text = block.text
+    for line in _header_lines(block):
         if (restored := _rows_restored(_from_header(line))) != line:
             text = text.replace(line, restored, 1)
     return text
 
 
-def _header_lines(text: str) -> list[str]:
-    return list(lines_holding(text, ["Kernel Name"]).values())
+def _header_lines(text: Searchable) -> list[str]:
+    return list(text.lines_holding(["Kernel Name"]).values())
 
 
-def _id_lines(text: str) -> Iterator[str]:
-    return (line for line in lines_holding(text, ["ID"]).values() if line.lstrip('"')[:2].upper() == "ID")
+def _id_lines(text: Searchable) -> Iterator[str]:
+    return (line for line in text.lines_holding(["ID"]).values() if line.lstrip('"')[:2].upper() == "ID")
 
 
 def _is_header(names: list[str]) -> bool:
@@ -76,8 +78,8 @@ def _is_header(names: list[str]) -> bool:
     return "Process ID" in names or any("__" in name for name in names)
 
 
-def is_gui_export(text: str) -> bool:
-    return bool(lines_holding(text, GUI_NAMES) and lines_holding(text, ("gpu__", "Duration [")))
+def is_gui_export(text: Searchable) -> bool:
+    return bool(text.lines_holding(GUI_NAMES) and text.lines_holding(("gpu__", "Duration [")))
 
 
 def _is_gui_header(names: list[str]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..delimited import lines_holding
+from ..search import Searchable
 from .page import FINDINGS, LAUNCHES, METRICS, Page
 
 _LAUNCH_MARKERS = (", Context ", ", Invocations ", " invocations")
@@ -26,17 +26,16 @@ _GAP = re.compile(r" {2,}|\t+")
 _DASHES = re.compile(r"-+")
 
 
-def has_text_page(text: str) -> bool:
-    return any(_launch(line.strip()) for line in lines_holding(text, _LAUNCH_MARKERS).values()) and any(
-        sign in text for sign in ("Section: ", "Metric Name", "__", "@", "Duration")
-    )
+def has_text_page(text: Searchable) -> bool:
+    has_launch = any(_launch(line.strip()) for line in text.lines_holding(_LAUNCH_MARKERS).values())
+    return has_launch and text.holds("Section: ", "Metric Name", "__", "@", "Duration")
 
 
-def text_pages(text: str) -> list[Page]:
+def text_pages(text: Searchable) -> list[Page]:
     if not has_text_page(text):
         return []
     scanner = _Scanner()
-    *lines, last = text.split("\n")
+    *lines, last = text.text.split("\n")
     for number, line in enumerate(lines, 1):
         scanner.scan(line.rstrip(), number)
     scanner.scan(last.rstrip(), len(lines) + 1, is_finished=False)

@@ -5,8 +5,9 @@ import re
 from ...display import counted
 from ..content import BadReport, Content, Head
 from ..contract import Reader, Reading
-from ..delimited import lines_holding, unreadable_rows
+from ..delimited import unreadable_rows
 from ..prefixes import without_prefix
+from ..search import Searchable
 from .captures import jobs_of
 from .facts import capture_of
 from .headers import LONGEST_HEADER, MARKERS, text_header
@@ -24,9 +25,9 @@ def recognises(head: Head) -> bool:
         return False
     # Traces are JSON too, and large. In JSON of ours the first table comes early.
     is_json = head.opening.lstrip("[ \r\n\t").startswith("{")
-    text = head.text[:_JSON_LOOKAHEAD] if is_json else head.text
-    lines = lines_holding(text, ("Total Time", *MARKERS)).values()
-    return any(map(_is_header, lines)) or any(banner in text for banner in _BANNERS)
+    text = Searchable(head.text[:_JSON_LOOKAHEAD]) if is_json and len(head.text) > _JSON_LOOKAHEAD else head
+    lines = text.lines_holding(("Total Time", *MARKERS)).values()
+    return any(map(_is_header, lines)) or text.holds(*_BANNERS)
 
 
 def _is_header(line: str) -> bool:

@@ -1,5 +1,6 @@
 """Reads a table's numbers, with the range of what each can be: nsys rounds them, and cuts the wide ones with `…`."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..delimited import as_mask
-from ..numbers import NANOSECONDS_PER, Notation, notation_of
+from ..numbers import NANOSECONDS_PER, Notation, Numerals, notation_among
 from .headers import JSON
 from .layouts import Printed
 
@@ -54,27 +54,28 @@ def read_figures(table: Printed, default_scale: int, earlier: Notation | None) -
     """Every numeric field; those that the table lacks are all NaN. One pass reads all columns."""
     fields = [field for field in ("share", *TIMES, *_COUNTS) if field in table.cells]
     length = len(table.line_numbers)
-    text = pa.concat_arrays([table.cells[field] for field in fields])
+    cells = Numerals(pa.concat_arrays([table.cells[field] for field in fields]))
     scales = np.repeat(
-        [table.header.scales.get(field, default_scale) if field in TIMES else 1.0 for field in fields], length
+        [float(table.header.scales.get(field, default_scale)) if field in TIMES else 1.0 for field in fields], length
     )
-    text, scales = _without_units(text, scales.astype(np.float64))
-    is_cut = as_mask(pc.ends_with(text, ELLIPSIS))
+    cells, scales = _without_units(cells, scales)
     whole = [table.cells[field] for field in ("launches", "stream") if field in table.cells]
     whole += [table.cells[field] for field in ("total", "duration") if table.header.scales.get(field) == 1]
-    notation = Notation() if table.header.layout == JSON else notation_of(text, whole=whole).after(earlier)
+    notation = Notation() if table.header.layout == JSON else notation_among(cells, whole).after(earlier)
 
-    values = np.array(notation.floats(text), np.float64)
-    decimals = _decimals(text, notation)
-    steps, growth = 10.0**-decimals, np.ones(len(text))
+    values = notation.values(cells)
+    decimals = np.array([_decimals(shape, notation) for shape in cells.shapes], np.int64)
+    steps, growth = cells.spread(10.0**-decimals, float), np.ones(len(values))
+    is_cut = cells.spread([shape.endswith(ELLIPSIS) for shape in cells.shapes])
     if is_cut.any():
-        column_decimals = np.where(np.isnan(values), 0, decimals).reshape(len(fields), length).max(axis=1)
-        cut = _smallest_completions(text.filter(is_cut), np.repeat(column_decimals, length)[is_cut], notation)
+        has_decimals = (cells.spread(decimals > 0) & ~np.isnan(values)).reshape(len(fields), length).any(axis=1)
+        cut = _smallest_completions(cells.text.filter(is_cut), np.repeat(has_decimals, length)[is_cut], notation)
         values[is_cut], steps[is_cut], growth[is_cut] = cut
     columns = (column.reshape(len(fields), length) for column in (values * scales, steps * scales / 2, growth, is_cut))
     found = {field: Figures(*parts) for field, *parts in zip(fields, *columns, strict=True)}
+    absent = np.full(length, np.nan), np.zeros(length), np.ones(length), np.zeros(length, bool)
     for field in {"share", *TIMES, *_COUNTS} - found.keys():
-        found[field] = Figures(np.full(length, np.nan), np.zeros(length), np.ones(length), np.zeros(length, bool))
+        found[field] = Figures(*absent)
     return found, notation
 
 
@@ -115,34 +116,35 @@ def recover_cut_starts(start: Figures) -> None:
         start.values[cut] = values * start.growth[cut] ** rollovers
 
 
-def _without_units(text: pa.Array, scales: Floats) -> tuple[pa.Array, Floats]:
+def _without_units(cells: Numerals, scales: Floats) -> tuple[Numerals, Floats]:
     """The GUI's export gives each cell a unit of its own: `12.5 ms`, `40.1%`."""
-    if not (pc.ends_with(text, "s").true_count or pc.ends_with(text, "%").true_count):
-        return text, scales
-    numbers = pc.utf8_rtrim(text, "%nuµμ\ufffdms ")
+    if not any(shape.endswith(("s", "%")) for shape in cells.shapes):
+        return cells, scales
     for unit in ("s", "ms", "us", "µs", "μs", "\ufffds", "ns"):
-        scales = np.where(as_mask(pc.ends_with(text, unit)), NANOSECONDS_PER[unit], scales)
-    return numbers, scales
+        scales = np.where(cells.spread([shape.endswith(unit) for shape in cells.shapes]), NANOSECONDS_PER[unit], scales)
+    return Numerals(pc.utf8_rtrim(cells.text, "%nuµμ\ufffdms ")), scales
 
 
-def _decimals(text: pa.Array, notation: Notation) -> NDArray[np.int64]:
-    marks = np.asarray(pc.find_substring(text, notation.decimal), np.int64)
-    return np.where(marks < 0, 0, np.minimum(np.asarray(pc.binary_length(text)) - marks - 1, 20))
+def _decimals(shape: str, notation: Notation) -> int:
+    return min(len(shape.partition(notation.decimal)[2].encode()), 20)
 
 
-def _smallest_completions(
-    cells: pa.Array, column_decimals: NDArray[np.int64], notation: Notation
-) -> tuple[Floats, Floats, Floats]:
-    """The middle of the smallest numbers that nsys would print as `cells`, the size of that range, and its growth."""
-    shown = pc.utf8_rtrim(cells, ELLIPSIS)
-    has_fraction = as_mask(pc.match_substring(shown, notation.decimal))
+def _smallest_completions(cells: pa.Array, has_decimals: Mask, notation: Notation) -> tuple[Floats, Floats, Floats]:
+    """The middle of the smallest numbers that nsys would print as `cells`, the size of that range, and its growth.
+
+    `has_decimals` is of each one's column.
+    """
+    cut = Numerals(cells)
+    shown = [shape.rstrip(ELLIPSIS) for shape in cut.shapes]
     grouping = f"[^0-9{notation.decimal}]"
-    is_grouped = as_mask(pc.match_substring_regex(shown, grouping))
-    last_group = np.asarray(pc.utf8_length(shown)) - np.asarray(pc.utf8_length(pc.utf8_rtrim(shown, "0123456789")))
+    has_fraction = cut.spread([notation.decimal in shape for shape in shown])
+    is_grouped = cut.spread([bool(re.search(grouping, shape)) for shape in shown])
+    last_group = cut.spread([len(shape) - len(shape.rstrip("0123456789")) for shape in shown], np.int64)
+    decimals = cut.spread([_decimals(shape, notation) for shape in shown], np.int64)
     # The ellipsis takes one character's place, so it hides two at least.
-    least_hidden = np.where(column_decimals > 0, 0, 2)
+    least_hidden = np.where(has_decimals, 0, 2)
     hidden = np.where(is_grouped, 3 - last_group + 3 * (3 - last_group < least_hidden), least_hidden)
-    digits = np.array(notation.floats(pc.replace_substring_regex(shown, grouping, "")), np.float64)
-    steps = np.where(has_fraction, 10.0 ** -_decimals(shown, notation), 10.0**hidden)
+    digits = notation.values(pc.replace_substring_regex(cells, grouping, ""))
+    steps = np.where(has_fraction, 10.0**-decimals, 10.0**hidden)
     values = np.where(has_fraction, digits, digits * steps) + steps / 2
     return values, steps, np.where(has_fraction, 1.0, np.where(is_grouped, 1000.0, 10.0))

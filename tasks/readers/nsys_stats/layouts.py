@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..content import Content
-from ..delimited import lines_holding, split_rows
+from ..delimited import split_rows
+from ..search import Searchable
 from .headers import JSON, MARKERS, PIPES, SPACES, Header, header_of, text_header
 from .logs import Log
 
@@ -65,8 +66,8 @@ class Printed:
 
 
 def text_tables(log: Log) -> Iterator[Printed]:
-    text = log.text
-    found = {start: text_header(line) for start, line in lines_holding(text, MARKERS).items()}
+    text = log.lines.text
+    found = {start: text_header(line) for start, line in log.lines.lines_holding(MARKERS).items()}
     headers = {start: header for start, header in found.items() if header}
     line_number, counted_to = 1, 0
     for start, limit in pairwise([*sorted(headers), len(text)]):
@@ -113,8 +114,8 @@ def _end_of_objects(text: str, position: int) -> int:
     return position
 
 
-def holds_json_table(text: str) -> bool:
-    return '":' in text and any('":' in line for line in lines_holding(text, MARKERS).values())
+def holds_json_table(text: Searchable) -> bool:
+    return any('":' in line for line in text.lines_holding(MARKERS).values())
 
 
 def _json_keys(first_object: str) -> list[str]:
@@ -130,7 +131,7 @@ def _json_cells(rows: list[dict[str, Any]], key: str) -> pa.Array:
 
 
 def _split_delimited(header: Header, lines: list[str]) -> tuple[dict[str, pa.Array], NDArray[np.int64]]:
-    rows = split_rows(lines, header.layout, 0)
+    rows = split_rows("\n".join(lines), header.layout, 0)
     cells = {field: rows.column(index).fill_null("") for field, index in header.fields.items()}
     last = len(header.titles) - 1
     if header.fields["kernel"] == last and (rows.widths > last + 1).any():

@@ -5,8 +5,9 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..delimited import lines_holding
+from ..content import count_lines
 from ..prefixes import Label, by_label, without_prefix
+from ..search import Searchable
 from .headers import MARKERS, text_header
 
 # The ellipsis after a round trip through Windows' code pages. It is a lone byte in cp1252.
@@ -41,13 +42,19 @@ class Writer:
         """`nsys stats` names the profile before its tables, and `nsys profile --stats=true` after them."""
         return self._origins[bisect_right(self._starts, position) - 1]
 
-    def log(self, text: str, line_numbers: Sequence[int]) -> "Log":
+    def log(self, lines: Searchable, line_numbers: Sequence[int]) -> "Log":
         """Takes its next lines."""
-        for start, line in sorted(lines_holding(text, (".sqlite", ".nsys-rep", ".qdrep", *_CAPTURE_STARTS)).items()):
+        for start, line in sorted(lines.lines_holding((".sqlite", ".nsys-rep", ".qdrep", *_CAPTURE_STARTS)).items()):
             self._note_origin(line, self.length + start)
         header = f"{self.open_header}\n" if self.open_header else ""
-        offset, self.length = self.length - len(header), self.length + len(text)
-        return Log(self, header + text, offset, line_numbers, continues_table=bool(header))
+        offset, self.length = self.length - len(header), self.length + len(lines.text)
+        return Log(
+            self,
+            Searchable(header + lines.text) if header else lines,
+            offset,
+            line_numbers,
+            continues_table=bool(header),
+        )
 
     def _note_origin(self, line: str, start: int) -> None:
         if source := _SOURCE.match(line.lstrip()):
@@ -69,7 +76,7 @@ class Log:
     """One writer's lines in one block of the file, without their prefixes."""
 
     writer: Writer
-    text: str
+    lines: Searchable
     offset: int  # of the text, in all that its writer wrote
     line_numbers: Sequence[int]  # in the file
     continues_table: bool  # whose header is repeated as the text's first line
@@ -79,20 +86,22 @@ class Log:
 
     def title_unit(self, position: int) -> str | None:
         """Until 2020 the unit was in the title above the header."""
-        stated = _TITLE_UNIT.search(self.text, max(position - 200, 0), position)
+        stated = _TITLE_UNIT.search(self.lines.text, max(position - 200, 0), position)
         return stated[1] if stated else None
 
 
-def logs_in(blocks: Iterable[str]) -> Iterator[Log]:
+def logs_in(blocks: Iterable[Searchable]) -> Iterator[Log]:
     """One for each block, unless a launcher labelled each rank's lines."""
     writers: dict[Label, Writer] = {}
     is_labelled, first = False, 1
     for block in blocks:
-        is_labelled = is_labelled or any(map(_is_prefixed_header, lines_holding(block, MARKERS).values()))
-        last = first + block.count("\n")
-        parts = by_label(block, first) if is_labelled else {(None, ""): (block, range(first, last + 1))}
-        for key, (text, line_numbers) in parts.items():
-            yield writers.setdefault(key, Writer(key[0])).log(text, line_numbers)
+        is_labelled = is_labelled or any(map(_is_prefixed_header, block.lines_holding(MARKERS).values()))
+        last = first + count_lines(block.text)
+        if is_labelled:
+            for key, (text, line_numbers) in by_label(block.text, first).items():
+                yield writers.setdefault(key, Writer(key[0])).log(Searchable(text), line_numbers)
+        else:
+            yield writers.setdefault((None, ""), Writer(None)).log(block, range(first, last + 1))
         first = last
 
 
@@ -104,5 +113,5 @@ def with_plain_ellipses(text: str) -> str:
     if text.isascii():
         return text
     for mangled in _MANGLED_ELLIPSES:
-        text = text.replace(mangled, "…")
+        text = text.replace(mangled, "…") if mangled[0] in text else text  # one character is found far sooner
     return _LOST_ELLIPSIS.sub("…", text) if "\ufffd" in text else text

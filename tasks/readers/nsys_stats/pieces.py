@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..content import Content
+from ..search import Searchable
 from .figures import ELLIPSIS, Figures, recover_cut_starts
 from .headers import Header
 from .kernel_tables import KernelTable, Piece, Remarks, Share, read_piece
@@ -43,7 +44,7 @@ def kernel_tables(content: Content, remarks: Remarks) -> list[KernelTable]:
     tables: dict[Writer, list[_Table]] = defaultdict(list)
     for log in logs_in(_blocks(content)):
         own = tables[log.writer]
-        found = [*text_tables(log), *(json_tables(log.text, content) if holds_json_table(log.text) else ())]
+        found = [*text_tables(log), *(json_tables(log.lines.text, content) if holds_json_table(log.lines) else ())]
         log.writer.open_header = None
         for printed in sorted(found, key=lambda printed: printed.position):
             if not (log.continues_table and printed.position == 0):
@@ -54,17 +55,19 @@ def kernel_tables(content: Content, remarks: Remarks) -> list[KernelTable]:
     return [table.finished(remarks) for own in tables.values() for table in own]
 
 
-def _blocks(content: Content) -> Iterator[str]:
+def _blocks(content: Content) -> Iterator[Searchable]:
     """JSON spans lines, and a cut cell is completed from its whole column. From either on, the text is one block."""
-    blocks, previous = map(with_plain_ellipses, content.blocks()), ""
-    for block in blocks:
-        if ELLIPSIS in block or holds_json_table(block):
-            yield "".join([previous, block, *blocks])
+    texts, previous = map(with_plain_ellipses, content.blocks()), None
+    for text in texts:
+        block = content.searchable(text)
+        if ELLIPSIS in text or holds_json_table(block):
+            yield content.searchable("".join([previous.text if previous else "", text, *texts]))
             return
         if previous:
             yield previous
         previous = block
-    yield previous
+    if previous:
+        yield previous
 
 
 def _compacted(piece: Piece) -> Piece:

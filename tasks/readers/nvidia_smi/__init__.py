@@ -10,6 +10,7 @@ from ....schemas.hardware import GPU_SAMPLES
 from ..content import Content, Head
 from ..contract import About, Capture, Process, Reader, Reading
 from ..delimited import has_table
+from ..search import Searchable
 from .fields import IDENTIFIERS, Stated, sample_of
 from .renderings import BANNER, CSV_MARKERS, LOST, XML_ROOT, from_csv, from_text, from_xml, is_csv_header
 
@@ -24,7 +25,8 @@ def _rendering(head: Head) -> Callable[[Content, list[str]], Iterator[Stated]] |
         return from_xml
     if BANNER in head.opening or head.opening.startswith(LOST):
         return from_text
-    return from_csv if has_table(head.opening, CSV_MARKERS, is_csv_header) else None
+    is_csv = head.may_hold(CSV_MARKERS) and has_table(Searchable(head.opening), CSV_MARKERS, is_csv_header)
+    return from_csv if is_csv else None
 
 
 def _says_something(row: dict[str, object]) -> bool:

@@ -10,7 +10,7 @@ from .statistics import Statistics
 
 
 def _recognises(head: Head) -> bool:
-    return not head.opening.startswith("{") and "\0" not in head.opening and has_table(head.text, MARKERS, is_header)
+    return not head.opening.startswith("{") and "\0" not in head.opening and has_table(head, MARKERS, is_header)
 
 
 def _read(content: Content) -> Reading:

@@ -21,17 +21,18 @@ _NO_KERNEL = (
     r"|(MEMORY_COPY|MEMORY_ALLOCATION|SCRATCH_MEMORY|KERNEL_DISPATCH)\w*"
     r"|(HIP|HSA|MARKER|RCCL)_\w*API\w*)$"
 )
+_PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum() and code != ord("\n"))
 _GROUPED = re.compile(r"\d{1,3}(?:[^\deE]\d{3}){1,6}", re.ASCII)
 _DECIMAL = re.compile(r"\d{1,19}(?:[.,]\d{1,30})?(?:[eE]\+?\d\d?)?", re.ASCII)
 
 
 def plain(name: str) -> str:
     """In lower case without punctuation, which is most of what differs between versions."""
-    return re.sub("[^a-z0-9]", "", name.lower())
+    return name.lower().encode("ascii", "ignore").translate(None, _PUNCTUATION).decode()
 
 
 def is_header(printed: list[str]) -> bool:
-    names = {plain(name) for name in printed}
+    names = set(plain("\n".join(printed)).split("\n"))  # at once, since another tool's line may hold its whole table
     if {"name", "calls"} <= names:
         return not names.isdisjoint(TOTAL)
     return "kernelname" in names and not names.isdisjoint(GPU) and not names.isdisjoint((*DISPATCH, *START))

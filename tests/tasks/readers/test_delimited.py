@@ -1,9 +1,11 @@
 import csv
 import io
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleetprof.tasks.readers import csv_cells
 from fleetprof.tasks.readers.delimited import find_tables, unreadable_rows
 
 
@@ -40,3 +42,12 @@ def test_only_a_quote_or_a_line_end_shows_that_the_last_cell_is_whole():
 def test_unreadable_rows_give_their_count_and_first_line():
     assert unreadable_rows([]) == []
     assert unreadable_rows([9, 4]) == ["2 rows could not be read (cut or malformed), the first at line 4"]
+
+
+@given(st.lists(st.text('a…,;" ', max_size=8)), st.integers(1, 20))
+def test_lines_split_together_as_each_does_alone(lines, batch_bytes):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_cells, "_BATCH_BYTES", batch_bytes)
+        cells, places = csv_cells.split_text("\n".join(lines), ",")
+    expected = {place: csv_cells.split_line(line, ",") for place, line in enumerate(lines) if line.strip(', "')}
+    assert dict(zip(places.tolist(), cells.to_pylist(), strict=True)) == expected
