@@ -23,6 +23,22 @@ def strings_of(offsets: NDArray[np.int32], data: bytes | NDArray[np.uint8], is_v
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
+def without_nulls(strings: pa.Array) -> pa.Array:
+    """For the result of a string function, where a null has no bytes: it becomes empty."""
+    return pa.Array.from_buffers(pa.string(), len(strings), [None, *strings.buffers()[1:]], offset=strings.offset)
+
+
+def null_if_empty(strings: pa.Array) -> pa.Array:
+    offsets, data = string_buffers(strings)
+    is_filled = offsets[1:] > offsets[:-1]
+    return strings_of(offsets, data, is_filled & np.asarray(strings.is_valid()) if strings.null_count else is_filled)
+
+
+def any_holds(strings: pa.Array, text: str) -> bool:
+    """One scan of all their bytes, which can spare a search of each. `text` may also be found across two."""
+    return text.encode() in string_buffers(strings)[1]
+
+
 def nullable(values: NDArray[Any], is_valid: Mask) -> pa.Array:
     """Of numbers."""
     buffers = [_bits(is_valid), pa.py_buffer(np.ascontiguousarray(values))]

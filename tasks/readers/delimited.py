@@ -109,7 +109,8 @@ def find_tables(
     table, line_number = None, 1
     for text in blocks:
         found = Searchable(text).lines_holding(markers)
-        starts = sorted(start for start, line in found.items() if is_header(split_header(line)))
+        headers = {start: names for start, line in found.items() if is_header(names := split_header(line))}
+        starts = sorted(headers)
         above = text[: starts[0]] if starts else text
         if table and above:
             yield replace(table, rows=_rows(above, table.delimiter, line_number), continues=True)
@@ -117,7 +118,7 @@ def find_tables(
         for start, end in pairwise([*starts, len(text)]):
             header, line_end, lines = text[start:end].partition("\n")
             delimiter = delimiter_of(header)
-            table = Delimited(split_header(header), delimiter, line_number, _rows(lines, delimiter, line_number + 1))
+            table = Delimited(headers[start], delimiter, line_number, _rows(lines, delimiter, line_number + 1))
             yield table
             line_number += len(line_end) + count_lines(lines)
 

@@ -4,8 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import msgspec
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...schemas.kernels import KERNEL_TIMES
 from ..display import printable
@@ -143,7 +141,7 @@ def _read_with(reader: Reader, content: Content) -> Outcome:
 def _completed(capture: Capture) -> Capture:
     tables = {name: FACTS[name].read.conform(rows) for name, rows in capture.tables.items() if rows.num_rows}
     for name in ("total_ns", "launches") if KERNEL_TIMES.name in tables else ():
-        if abs(pc.sum(tables[KERNEL_TIMES.name][name].cast(pa.float64(), safe=False)).as_py() or 0) > _LARGEST_TOTAL:
+        if abs(tables[KERNEL_TIMES.name][name].drop_null().to_numpy().sum(dtype=float)) > _LARGEST_TOTAL:
             raise BadReport("its kernels' times or counts add up to more than is possible: its figures are damaged")
     about = capture.about
     if (

@@ -64,7 +64,8 @@ class Numerals:
 
     def spread(self, by_shape: Sequence[Any] | NDArray[Any], kind: DTypeLike = bool) -> NDArray[Any]:
         """From a value for each shape, one for each cell."""
-        return np.array(by_shape, kind)[self._shape_of_cell]
+        by_cell: NDArray[Any] = np.array(by_shape, kind).take(self._shape_of_cell)
+        return by_cell
 
     def fit(self, pattern: re.Pattern[str]) -> list[bool]:
         """For each shape, whether all of it matches."""

@@ -1,12 +1,13 @@
 """Nsight's options `:nvtx-name` and `--print-nvtx-rename` print a kernel as `RANGE/KERNEL`."""
 
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from .buffers import any_holds
 
 
 def split_ranged(names: pa.Array) -> tuple[pa.Array | None, pa.Array]:
     """The ranges, if any name has one, and the kernels' own names. A range's name must not classify its kernels."""
-    if not pc.any(pc.match_substring(names, "/")).as_py():
+    if not any_holds(names, "/"):
         return None, names
     distinct = names.dictionary_encode()
     ranges, kernels = zip(*map(_split, distinct.dictionary.to_pylist()), strict=True)

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,17 +16,21 @@ from ....schemas.common import Facts
 from ....schemas.kernels import KERNEL_TIMES
 from ....schemas.ncu import KERNEL_FINDINGS, KERNEL_LAUNCHES, KERNEL_METRICS, NAME_LENGTH
 from ...display import counted
+from ..buffers import nullable
 from ..contract import About, Capture, Process, Reading
 from ..delimited import unreadable_rows
 from ..metric_room import MetricRoom
 from ..numbers import Notation
 from ..placement import host_name, pci_address
 from ..ranged_names import split_ranged
-from .measures import Headlines, headline_rows, measure
+from .measures import Headlines, Measures, measure
 from .page import WHOLE_NUMBER, Page
+
+Value = TypeVar("Value")
 
 _GUI_PROCESS = re.compile(r"\[(\d{1,10})\] (.*)")
 _LAUNCH_BYTES = 30  # what a metric's row gains besides the kernel's name
+_PCI_PARTS = ("domain", "bus", "device")
 _WHOLE = re.compile(WHOLE_NUMBER)
 
 
@@ -48,15 +53,15 @@ class Run:
         self._layout, self._notation = page.layout, measures.notation
         self._garbled_lines += measures.unreadable_lines
         if len(page.launches):
-            self._add_launches(page.launches.to_pydict(), measures.rows)
-        speedup = measures.notation.floats(page.findings["speedup"])
-        findings = page.findings.drop_columns("speedup").append_column("speedup_pct", speedup)
-        self._parts["findings"].append(findings)
+            self._add_launches(page.launches.to_pydict(), measures)
+        if len(page.findings):
+            speedup = measures.notation.floats(page.findings["speedup"])
+            self._parts["findings"].append(page.findings.drop_columns("speedup").append_column("speedup_pct", speedup))
         # A metric's row gains its launch's columns in the end.
         self._longest_name = max(self._longest_name, pc.max(pc.binary_length(page.launches["kernel"])).as_py() or 0)
         more = _LAUNCH_BYTES + min(self._longest_name, NAME_LENGTH)
         self._parts["metrics"].append(self._room.kept(measures.rows, more))
-        self._parts["headlines"].append(headline_rows(measures.rows))
+        self._parts["headlines"].append(measures.headlines)
 
     def reading(self) -> Reading:
         if not self._launch_count or not self._notation:
@@ -75,7 +80,7 @@ class Run:
         tables = {
             KERNEL_LAUNCHES.name: rows,
             KERNEL_METRICS.name: _of_launches(KERNEL_METRICS, self._parts.pop("metrics"), rows),
-            KERNEL_FINDINGS.name: _of_launches(KERNEL_FINDINGS, self._parts.pop("findings"), rows),
+            KERNEL_FINDINGS.name: _of_launches(KERNEL_FINDINGS, self._parts.pop("findings", []), rows),
             KERNEL_TIMES.name: _kernel_times(rows, headlines, self._is_summary),
         }
         start, end = _moment(self._times[0]), _moment(self._times[-1])
@@ -89,8 +94,8 @@ class Run:
             notes.append("no duration was measured: add `--metrics gpu__time_duration.sum`")
         return Reading([Capture(about, tables)], problems, notes)
 
-    def _add_launches(self, launches: dict[str, list[str | None]], metrics: pa.Table) -> None:
-        processes, names = _processes(launches, metrics, self._launch_count)
+    def _add_launches(self, launches: dict[str, list[str | None]], measures: Measures) -> None:
+        processes, names = _processes(launches, measures, self._launch_count)
         positions = [self._processes.setdefault(process, len(self._processes)) for process in processes]
         columns = {"process": positions, "process_name": names, **_described(launches)}
         types = KERNEL_LAUNCHES.read.schema
@@ -98,6 +103,12 @@ class Run:
         self._times += [launches["time"][0], launches["time"][-1]]
         self._is_summary |= any(launches["invocations"])
         self._launch_count += len(processes)
+
+
+def _each(read: Callable[[Any], Value], cells: list[Any]) -> list[Value]:
+    """Reads each distinct cell once."""
+    values = {cell: read(cell) for cell in set(cells)}
+    return [values[cell] for cell in cells]
 
 
 def _whole(cell: str | None) -> int | None:
@@ -114,10 +125,10 @@ def _described(launches: dict[str, list[str | None]]) -> dict[str, object]:
         "kernel": kernels,
         "nvtx_range": [_innermost_range(cell) or own or None for cell, own in cells],
         "launches": [_whole(cell) or 1 for cell in launches["invocations"]],
-        "context_id": [_whole(cell) for cell in launches["context"]],
-        "stream_id": [_whole(cell) for cell in launches["stream"]],
-        "grid_size": [_shape(cell) for cell in launches["grid"]],
-        "block_size": [_shape(cell) for cell in launches["block"]],
+        "context_id": _each(_whole, launches["context"]),
+        "stream_id": _each(_whole, launches["stream"]),
+        "grid_size": _each(_shape, launches["grid"]),
+        "block_size": _each(_shape, launches["block"]),
         "compute_capability": [cell.replace(",", ".") if cell else None for cell in launches["cc"]],
     }
 
@@ -138,20 +149,23 @@ def _innermost_range(cell: str | None) -> str | None:
 
 
 def _processes(
-    launches: dict[str, list[str | None]], metrics: pa.Table, first: int
+    launches: dict[str, list[str | None]], measures: Measures, first: int
 ) -> tuple[list[Process], list[str | None]]:
-    """Each launch's process, and its program's name."""
-    gpu_names = _attribute(metrics, "display_name", "text_value")
-    address = [_attribute(metrics, f"pci_{part}_id", "value") for part in ("domain", "bus", "device")]
-    processes, names = [], []
-    fields = zip(*(launches[field] for field in ("pid", "process_name", "host", "device", "gpu_name")), strict=True)
-    for launch, (pid, name, host, device, gpu_name) in enumerate(fields, first):
-        if not pid and (labelled := _GUI_PROCESS.fullmatch(name or "")):
-            pid, name = labelled.groups()
-        gpu_name, pci_bus_id = gpu_name or gpu_names.get(launch), _pci_bus_id(*(part.get(launch) for part in address))
-        processes.append(Process(None, host_name(host), _whole(pid), _whole(device), gpu_name, None, pci_bus_id))
-        names.append(name)
-    return processes, names
+    """Each launch's process, and its program's name. Only the raw page has the GPU's attributes."""
+    attributes = [measures.by_launch("device__attribute_display_name", "text_value")]
+    attributes += [measures.by_launch(f"device__attribute_pci_{part}_id", "value") for part in _PCI_PARTS]
+    numbers = range(first, first + len(launches["pid"]))
+    printed = [launches[field] for field in ("pid", "process_name", "host", "device", "gpu_name")]
+    stated = _each(_process, list(zip(*printed, *(map(values.get, numbers) for values in attributes), strict=True)))
+    return [process for process, _ in stated], [name for _, name in stated]
+
+
+def _process(cells: tuple[Any, ...]) -> tuple[Process, str | None]:
+    pid, name, host, device, gpu_name, display_name, *address = cells
+    if not pid and (labelled := _GUI_PROCESS.fullmatch(name or "")):
+        pid, name = labelled.groups()
+    gpu = (gpu_name or display_name, None, _pci_bus_id(*address))
+    return Process(None, host_name(host), _whole(pid), _whole(device), *gpu), name
 
 
 def _merged(stated: list[Process]) -> tuple[list[Process], pa.Array]:
@@ -166,12 +180,6 @@ def _merged(stated: list[Process]) -> tuple[list[Process], pa.Array]:
     return list(positions), pa.array([positions[process] for process in merged], pa.int64())
 
 
-def _attribute(metrics: pa.Table, name: str, column: str) -> dict[int, Any]:
-    """One of the GPU's attributes, by launch. Only the raw page has them."""
-    rows = metrics.filter(pc.equal(metrics["metric"], f"device__attribute_{name}"))
-    return dict(zip(rows["launch"].to_pylist(), rows[column].to_pylist(), strict=True))
-
-
 def _pci_bus_id(domain: float | None, bus: float | None, device: float | None) -> str | None:
     if domain is None or bus is None or device is None:
         return None
@@ -181,22 +189,24 @@ def _pci_bus_id(domain: float | None, bus: float | None, device: float | None) -
 def _typed(column: str, values: NDArray[np.float64]) -> pa.Array:
     if KERNEL_LAUNCHES.read.schema.field(column).type == pa.int64():
         return _integers(values)
-    return pa.array(values, mask=~np.isfinite(values))
+    return nullable(values, np.isfinite(values))
 
 
 def _integers(values: NDArray[np.float64]) -> pa.Array:
     fits = np.abs(values) < 2**62
-    return pa.array(np.rint(np.where(fits, values, 0)).astype(np.int64), mask=~fits)
+    return nullable(np.rint(np.where(fits, values, 0)).astype(np.int64), fits)
 
 
 def _of_launches(facts: Facts, parts: list[pa.Table], launches: pa.Table) -> pa.Table:
     """Swaps each row's `launch` for that launch's columns, a part at a time."""
+    if not parts:
+        return facts.read.empty()
     columns = {name: launches[name].combine_chunks() for name in ("process", "launch_id")}
     columns["kernel"] = pc.utf8_slice_codeunits(launches["kernel"], 0, NAME_LENGTH).combine_chunks()
     for index, rows in enumerate(parts):
-        for name, values in columns.items():
-            rows = rows.append_column(name, values.take(rows["launch"]))
-        parts[index] = facts.read.conform(rows.drop_columns("launch"))
+        own = dict(zip(rows.column_names, rows.columns, strict=True))
+        launch = own.pop("launch")
+        parts[index] = facts.read.from_columns(**own, **{name: values.take(launch) for name, values in columns.items()})
     return pa.concat_tables(parts)
 
 

@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from ....schemas.ncu import NAME_LENGTH
+from ..buffers import null_if_empty
 from ..delimited import DELIMITERS, Delimited, as_mask, find_tables, split_header
 from ..search import Searchable
 from .headers import GUI_LABEL, GUI_NAMES, respelled
@@ -54,11 +55,11 @@ def gui_pages(text: str) -> Iterator[Page]:
 
 
 def _with_rows_restored(block: Searchable) -> str:
-    text = block.text
-    for line in _header_lines(block):
-        if (restored := _rows_restored(_from_header(line))) != line:
-            text = text.replace(line, restored, 1)
-    return text
+    pieces, end = [], 0
+    for start, line in block.lines_holding(["Kernel Name"]).items():
+        pieces += [block.text[end:start], _rows_restored(_from_header(line))]
+        end = start + len(line)
+    return "".join([*pieces, block.text[end:]])
 
 
 def _header_lines(text: Searchable) -> list[str]:
@@ -98,9 +99,10 @@ def _rows_restored(line: str) -> str:
     """A shell's `echo $output` joins the rows to the header. ncu quotes every cell, so other spaces were newlines."""
     if '" "' not in line or not _HEADER_START.match(line):
         return line
-    pieces = line.split('"')
-    pieces[::2] = '"'.join(pieces[::2]).replace(" ", "\n").split('"')
-    return '"'.join(pieces)
+    chars = np.frombuffer(bytearray(line.encode()), np.uint8)
+    spaces = np.flatnonzero(chars == ord(" "))
+    chars[spaces[np.flatnonzero(chars == ord('"')).searchsorted(spaces) % 2 == 0]] = ord("\n")
+    return chars.tobytes().decode()
 
 
 def _launch_rows(table: Delimited, width: int) -> tuple[Delimited, list[int]]:
@@ -126,12 +128,8 @@ def _launch_fields(columns: dict[str, pa.Array], count: int) -> dict[str, pa.Arr
         field: next((columns[name] for name in spellings if name in columns), absent)
         for field, spellings in LAUNCH_FIELDS.items()
     }
-    ranges = [_null_if_blank(cells) for name, cells in columns.items() if name.startswith(_NVTX_COLUMNS)]
-    return fields | {"nvtx": pc.coalesce(*ranges, absent)}
-
-
-def _null_if_blank(cells: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(cells, ""), None, cells)
+    ranges = [null_if_empty(cells) for name, cells in columns.items() if name.startswith(_NVTX_COLUMNS)]
+    return fields | {"nvtx": pc.coalesce(*ranges) if ranges else absent}
 
 
 def _long_page(table: Delimited, launch_numbers: dict[int, int]) -> Page:
@@ -154,9 +152,9 @@ def _long_page(table: Delimited, launch_numbers: dict[int, int]) -> Page:
         METRICS,
         launch=launch,
         line=table.rows.line_numbers,
-        section=_null_if_blank(table.column("Section Name")),
-        metric=table.column("Metric Name"),
-        unit=table.column("Metric Unit"),
+        section=null_if_empty(table.column("Section Name")),
+        metric=table.column("Metric Name").dictionary_encode(),
+        unit=table.column("Metric Unit").dictionary_encode(),
         value=table.column(value),
         minimum=table.column("Minimum"),
         maximum=table.column("Maximum"),
@@ -164,7 +162,7 @@ def _long_page(table: Delimited, launch_numbers: dict[int, int]) -> Page:
     return Page(
         "per-kernel summary CSV" if value == "Average" else "details page CSV",
         pa.table(fields, schema=LAUNCHES).take(first_rows),
-        metrics.filter(pc.not_equal(metrics["metric"], "")),
+        metrics.filter(pc.not_equal(table.column("Metric Name"), "")),
         _findings(table, launch),
         unreadable,
         unfinished_line,
@@ -181,7 +179,7 @@ def _findings(table: Delimited, launch: pa.Array) -> pa.Table:
         rule=rules.column("Rule Name"),
         severity=rules.column("Rule Type"),
         description=rules.column("Rule Description"),
-        speedup_scope=_null_if_blank(rules.column("Estimated Speedup Type")),
+        speedup_scope=null_if_empty(rules.column("Estimated Speedup Type")),
         speedup=rules.column("Estimated Speedup"),
     )
 
@@ -234,19 +232,23 @@ def _grid_page(
     """From one cell per launch and name, launch after launch."""
     count, width = lines.shape
     positions = {name: position for position, name in reversed(list(enumerate(names)))}
-    metric_positions = np.array(sorted(at for name, at in positions.items() if not _is_launch_column(name)), np.int64)
+    launch_positions = {name: at for name, at in positions.items() if _is_launch_column(name)}
+    metric_positions = np.array(sorted(at for name, at in positions.items() if name not in launch_positions), np.int32)
     starts = np.arange(count) * width
-    launch_columns = {name: cells.take(starts + at) for name, at in positions.items() if _is_launch_column(name)}
-    name_of_cell = np.tile(metric_positions, count)
+    by_field = cells.take(np.add.outer(list(launch_positions.values()), starts).ravel().astype(np.int64))
+    launch_columns = {name: by_field.slice(at * count, count) for at, name in enumerate(launch_positions)}
+    is_filled = np.asarray(null_if_empty(cells).is_valid()).reshape(count, width)[:, metric_positions]
+    launch, metric = np.nonzero(is_filled)
+    position = metric_positions[metric]
     metrics = table_of(
         METRICS,
-        launch=np.repeat(first_launch + np.arange(count), len(metric_positions)),
-        line=lines[:, metric_positions].ravel(),
-        metric=pa.array(names, pa.string()).take(name_of_cell),
-        unit=pa.array(units, pa.string()).take(name_of_cell),
-        value=cells.take((starts[:, None] + metric_positions).ravel()),
+        launch=first_launch + launch,
+        line=lines[launch, position],
+        metric=pa.DictionaryArray.from_arrays(position, pa.array(names, pa.string()), safe=False),
+        unit=pa.array(units, pa.string()).dictionary_encode().take(position),
+        value=cells.take(starts[launch] + position),
     )
     launches = pa.table(_launch_fields(launch_columns, count), schema=LAUNCHES)
     if launches["kernel"].null_count:  # A transposed export was cut above the kernels' names.
         return Page(layout, LAUNCHES.empty_table(), METRICS.empty_table())
-    return Page(layout, launches, metrics.filter(pc.not_equal(metrics["value"], "")))
+    return Page(layout, launches, metrics)

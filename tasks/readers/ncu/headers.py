@@ -20,7 +20,7 @@ _TELLING = {name.lower(): name for field in ("id", "pid", "kernel") for name in 
 
 def respelled(names: list[str]) -> list[str]:
     """The first columns show whether the case was changed. Metrics' names are in lower case, but for a few."""
-    if all(_TELLING.get(name.lower(), name) == name for name in names):
+    if _TELLING.keys().isdisjoint(map(str.lower, set(names).difference(_TELLING.values()))):
         return names
     return [_respelled(name.lower()) for name in names]
 

@@ -1,15 +1,19 @@
 """Turns a page's printed metrics into numbers in base units, and picks the headline ones."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..buffers import any_holds, nullable, string_buffers, strings_of
 from ..delimited import as_mask
-from ..launches import distinct_rows
-from ..numbers import Notation, notation_of
+from ..launches import whole
+from ..numbers import Notation, Numerals, notation_among
 from .units import base_unit
 
 _OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
@@ -34,88 +38,117 @@ HEADLINES: dict[str, tuple[str | None, tuple[str, ...]]] = {
     "theoretical_occupancy_pct": ("%", ("sm__maximum_warps_per_active_cycle_pct", "Theoretical Occupancy")),
     "registers_per_thread": ("register/thread", ("launch__registers_per_thread", "Registers Per Thread")),
 }
-_HEADLINE_NAMES = pa.array(sorted({name for _, names in HEADLINES.values() for name in names}))
+# A headline's row is known by one number, the sum of its name's code and its unit's.
+_UNIT_CODES = {unit: code for code, unit in enumerate({None: None, **dict(HEADLINES.values())}, 1)}
+_NAME_CODES = {name: 100 * code for code, name in enumerate(sorted({n for _, ns in HEADLINES.values() for n in ns}), 1)}
+_COUNT_UNITS = ("ns", "byte", "cycle", "inst", "sector", "thread")
 # `(!) nan` marks a failed metric; `18 {3}` and `18 (5; 6; 7)` add a metric's instances to its value.
 _DECORATED = r"^(?:\(!\) *)(.*)$|^([-+]?\d[^a-df-zA-DF-Z({]*?) *[({].*$"
-_NO_VALUE = pa.array(["", "nan", "-nan", "-nan(ind)", "inf", "-inf", "n/a", "N/A", "no data"])
+_NO_VALUE = {"", "nan", "-nan", "-nan(ind)", "inf", "-inf", "n/a", "N/A", "no data"}
+_LIKE_A_NUMBER = re.compile(r"[-+]?[0-9]")
 
 
 @dataclass(frozen=True)
 class Measures:
     rows: pa.Table  # launch, section, metric, value, unit, text_value, min_value, max_value
+    headlines: pa.Table  # what `Headlines` needs of them
+    names: pa.DictionaryArray  # each row's metric
     notation: Notation
     unreadable_lines: list[int]
 
+    def by_launch(self, metric: str, column: str) -> dict[int, Any]:
+        is_named = as_mask(pc.equal(self.names.dictionary, pa.scalar(metric, pa.string())))
+        rows = self.rows.select(["launch", column]).take(np.flatnonzero(is_named.take(self.names.indices.to_numpy())))
+        return dict(zip(rows["launch"].to_pylist(), rows[column].to_pylist(), strict=True))
+
 
 def measure(metrics: pa.Table, earlier: Notation | None) -> Measures:
-    units = metrics["unit"].combine_chunks().dictionary_encode(null_encoding="encode")
-    bases = [base_unit(unit) for unit in units.dictionary.to_pylist()]
-    unit = pa.array([name for name, _ in bases], pa.string()).take(units.indices)
-    scale = np.array([scale for _, scale in bases])[units.indices.to_numpy()]
-    printed = metrics["value"].combine_chunks().dictionary_encode()  # most values repeat from launch to launch
-    distinct = pc.replace_substring_regex(pc.utf8_trim_whitespace(printed.dictionary), _DECORATED, r"\1\2")
+    names, units = (whole(metrics[name]) for name in ("metric", "unit"))
+    bases, scales = zip(*map(base_unit, [*units.dictionary.to_pylist(), None]), strict=True)
+    unit_of_row = units.indices.fill_null(len(bases) - 1).to_numpy().astype(np.intp)
+    scale = np.array(scales)[unit_of_row]
+    printed = whole(metrics["value"]).dictionary_encode()  # most values repeat from launch to launch
+    distinct = Numerals(_undecorated(pc.utf8_trim_whitespace(printed.dictionary)))
     # ncu prints no count with three decimals, so there `1,234` and `1.234` are both thousands.
-    is_count = (scale == 1) & as_mask(pc.is_in(unit, pa.array(["ns", "byte", "cycle", "inst", "sector", "thread"])))
-    notation = notation_of(distinct, whole=[distinct.take(pc.unique(printed.indices.filter(is_count)))]).after(earlier)
+    is_count = np.array([base in _COUNT_UNITS for base in bases]) & (np.array(scales) == 1)
+    counts = distinct.text.take(printed.indices.filter(is_count[unit_of_row]).unique())
+    notation = notation_among(distinct, [counts]).after(earlier)
     numbers = notation.floats(distinct)
-    texts = pc.if_else(pc.or_(pc.is_valid(numbers), pc.is_in(distinct, _NO_VALUE)), None, distinct)
-    text_value = texts.take(printed.indices)
-    rows = metrics.select(["launch", "section", "metric"])
-    columns = {"value": _scaled(numbers.take(printed.indices), scale), "unit": unit, "text_value": text_value}
+    is_text = np.asarray(numbers.is_null()) & distinct.spread([shape not in _NO_VALUE for shape in distinct.shapes])
+    values = {"value": _scaled(numbers.take(printed.indices), scale)}
     if metrics["minimum"].null_count < len(metrics):
-        columns["min_value"] = _scaled(notation.floats(metrics["minimum"]), scale)
-        columns["max_value"] = _scaled(notation.floats(metrics["maximum"]), scale)
-    for name, values in columns.items():
-        rows = rows.append_column(name, values)
-    is_garbled = pc.and_(pc.is_valid(unit), pc.match_substring_regex(texts, r"^[-+]?\d").take(printed.indices))
-    return Measures(rows, notation, pc.unique(metrics["line"].filter(is_garbled)).to_pylist())
+        values["min_value"] = _scaled(notation.floats(metrics["minimum"]), scale)
+        values["max_value"] = _scaled(notation.floats(metrics["maximum"]), scale)
+    rows = pa.table(
+        {
+            "launch": metrics["launch"],
+            "section": metrics["section"],
+            "metric": names.dictionary_decode(),
+            "unit": pa.array(bases, pa.string()).take(unit_of_row),
+            "text_value": strings_of(*string_buffers(distinct.text), is_text).take(printed.indices),
+            **values,
+        }
+    )
+    is_garbled = is_text & distinct.spread([bool(_LIKE_A_NUMBER.match(shape)) for shape in distinct.shapes])
+    garbled_lines = []
+    if is_garbled.any():
+        lines = metrics["line"].filter(pc.and_(rows["unit"].is_valid(), pa.array(is_garbled).take(printed.indices)))
+        garbled_lines = lines.unique().to_pylist()
+    headlines = _headline_rows(rows.select(["launch", *values]), names, bases, unit_of_row)
+    return Measures(rows, headlines, names, notation, garbled_lines)
+
+
+def _headline_rows(
+    rows: pa.Table, names: pa.DictionaryArray, units: Sequence[str | None], unit_of_row: NDArray[np.intp]
+) -> pa.Table:
+    name_codes = np.array([_NAME_CODES.get(name, 0) for name in names.dictionary.to_pylist()], np.int32)
+    unit_codes = np.array([_UNIT_CODES.get(unit, 0) for unit in units], np.int32)
+    codes = name_codes.take(names.indices.to_numpy())
+    listed = np.flatnonzero(codes)
+    return rows.take(listed).append_column("code", pa.array(codes[listed] + unit_codes[unit_of_row[listed]]))
+
+
+def _undecorated(values: pa.Array) -> pa.Array:
+    is_any_decorated = any_holds(values, "(") or any_holds(values, "{")
+    return pc.replace_substring_regex(values, _DECORATED, r"\1\2") if is_any_decorated else values
 
 
 def _scaled(numbers: pa.Array, scale: NDArray[np.float64]) -> pa.Array:
     """Without the error that a binary product has: 4.61 us is 4,610 ns, not 4,610.000000000001."""
     with np.errstate(over="ignore", invalid="ignore"):
         values = numbers.to_numpy(zero_copy_only=False) * scale
-        whole = np.rint(values)
-        values = np.where(np.abs(values - whole) <= np.abs(values) * 1e-15, whole, values)
-    return pa.array(values, mask=~np.isfinite(values))
-
-
-def headline_rows(rows: pa.Table) -> pa.Table:
-    """What `Headlines` needs of a page's measures."""
-    kept = rows.drop_columns(["section", "text_value"]).filter(pc.is_in(rows["metric"], _HEADLINE_NAMES))
-    for name in ("metric", "unit"):
-        kept = kept.drop_columns(name).append_column(name, kept[name].dictionary_encode())
-    return kept
+        nearest = np.rint(values)
+        values = np.where(np.abs(values - nearest) <= np.abs(values) * 1e-15, nearest, values)
+    return nullable(values, np.isfinite(values))
 
 
 class Headlines:
     """Looks up a figure for every launch; NaN where it was not measured."""
 
     def __init__(self, rows: pa.Table, launch_count: int) -> None:
-        self._rows = rows
+        self._columns = {name: rows[name].to_numpy() for name in rows.column_names}
         self._launch_count = launch_count
-        self._launches = rows["launch"].to_numpy()
-        firsts, kinds = distinct_rows([rows["metric"], rows["unit"]])
-        keys = zip(rows["metric"].take(firsts).to_pylist(), rows["unit"].take(firsts).to_pylist(), strict=True)
-        self._positions = {key: np.flatnonzero(kinds.to_numpy() == kind) for kind, key in enumerate(keys)}
+        codes = self._columns["code"]
+        self._positions = {code: np.flatnonzero(codes == code) for code in np.unique(codes).tolist()}
 
     def is_listed(self, figure: str) -> bool:
-        unit, names = HEADLINES[figure]
-        return any((name, unit) in self._positions for name in names)
+        return bool(self._rows_of(*HEADLINES[figure]))
 
     def lacks_unit(self, figure: str) -> bool:
-        return any((name, None) in self._positions for name in HEADLINES[figure][1])
+        return bool(self._rows_of(None, HEADLINES[figure][1]))
 
     def values(self, figure: str, column: str = "value") -> NDArray[np.float64]:
         found = np.full(self._launch_count, np.nan)
-        if column in self._rows.column_names:
-            unit, names = HEADLINES[figure]
-            for name in (name for name in reversed(names) if (name, unit) in self._positions):
-                positions = self._positions[name, unit]
-                values = self._rows[column].to_numpy()[positions]
-                is_measured = values > 0 if unit == "ns" else values >= 0  # no kernel takes no time
-                found[self._launches[positions][is_measured]] = values[is_measured]
+        unit, names = HEADLINES[figure]
+        for positions in reversed(self._rows_of(unit, names)) if column in self._columns else ():
+            values = self._columns[column][positions]
+            is_measured = values > 0 if unit == "ns" else values >= 0  # no kernel takes no time
+            found[self._columns["launch"][positions][is_measured]] = values[is_measured]
         return found
+
+    def _rows_of(self, unit: str | None, names: tuple[str, ...]) -> list[NDArray[np.intp]]:
+        codes = (_NAME_CODES[name] + _UNIT_CODES[unit] for name in names)
+        return [self._positions[code] for code in codes if code in self._positions]
 
     def all(self) -> dict[str, NDArray[np.float64]]:
         figures = {figure: self.values(figure) for figure in HEADLINES}

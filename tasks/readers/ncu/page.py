@@ -1,5 +1,6 @@
 """What every layout of an ncu report is read into: its cells, still as printed."""
 
+from collections.abc import Sized
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -26,13 +27,18 @@ LAUNCH_FIELDS = {
 }
 
 
+_NAME = pa.dictionary(pa.int32(), pa.string())
+_TYPES = {"launch": pa.int64(), "line": pa.int64(), "metric": _NAME, "unit": _NAME}
+
+
 def _schema(*names: str) -> pa.Schema:
-    return pa.schema([(name, pa.int64() if name in ("launch", "line") else pa.string()) for name in names])
+    return pa.schema([(name, _TYPES.get(name, pa.string())) for name in names])
 
 
 LAUNCHES = _schema(*LAUNCH_FIELDS)
 METRICS = _schema("launch", "line", "section", "metric", "unit", "value", "minimum", "maximum")
 FINDINGS = _schema("launch", "section", "rule", "severity", "description", "speedup_scope", "speedup")
+_NO_FINDINGS = FINDINGS.empty_table()
 
 
 @dataclass
@@ -42,14 +48,13 @@ class Page:
     layout: str
     launches: pa.Table
     metrics: pa.Table
-    findings: pa.Table = field(default_factory=FINDINGS.empty_table)
+    findings: pa.Table = field(default_factory=lambda: _NO_FINDINGS)
     unreadable_lines: list[int] = field(default_factory=list)
     unfinished_line: int | None = None  # the file ends in a value on this line, which was left out
     continues: bool = False  # the page before it, whose launches it does not list again
 
 
-def table_of(schema: pa.Schema, **columns: object) -> pa.Table:
+def table_of(schema: pa.Schema, **columns: Sized) -> pa.Table:
     """Absent columns are null."""
-    given = pa.table(columns)
-    arrays = [given[name] if name in columns else pa.nulls(len(given), pa.string()) for name in schema.names]
-    return pa.Table.from_arrays(arrays, schema=schema)
+    absent = pa.nulls(len(next(iter(columns.values()))), pa.string())
+    return pa.Table.from_arrays([columns.get(name, absent) for name in schema.names], schema=schema)

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from ...display import counted
 from ..content import BadReport, Content, Head
 from ..contract import Reader, Reading
@@ -64,7 +66,7 @@ def _notes(tables: list[KernelTable], profile_count: int) -> list[str]:
         notes.append("tables of the same capture are counted once")
     if any(table.header.report == "nvtx_kern_sum" for table in tables):
         notes.append("nested NVTX ranges repeat launches, so totals taken from nvtx_kern_sum are estimates")
-    if cut := sum(int(column.is_cut.sum()) for table in tables for column in table.figures.values()):
+    if cut := sum(int(np.count_nonzero(column.is_cut)) for table in tables for column in table.figures.values()):
         notes.append(f"{counted(cut, 'number')} cut short by nsys had to be completed; `--format csv` cuts none")
     return notes
 

@@ -62,7 +62,7 @@ def _names(jobs: list[tuple[str, int]]) -> list[str | None]:
 
 
 def _stem(path: str) -> str:
-    return PureWindowsPath(path).name  # it knows both kinds of slash
+    return path and PureWindowsPath(path).name  # it knows both kinds of slash
 
 
 def _profiles(tables: list[KernelTable]) -> list[Profile]:

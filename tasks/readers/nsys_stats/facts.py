@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ....schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from ....schemas.nvtx import RANGE_KERNEL_STATS
 from ..contract import About, Capture, Process
+from ..delimited import as_mask
 from ..impossible import impossible_times, possible_totals
 from ..launches import distinct_rows, launch_facts
 from .captures import Job, Profile
@@ -20,6 +21,7 @@ from .kernel_tables import KernelTable
 from .nesting import outermost_rows
 
 _DEVICE = re.compile(r"(?P<name>.*) \((?P<index>\d{1,6})\)|(?P<bare>\d{1,6})")
+_BASES = pa.array(["exact", "estimated"])
 _OWNER_FIELDS = ("rank", "node", "pid", "device")
 _COARSEST_EXACT = 0.01  # a total that may be off by a larger share is an estimate
 _COARSEST_START_NS = 1000
@@ -123,7 +125,7 @@ def _owners(table: KernelTable) -> tuple[list[Process], pa.Array]:
     if table.text.keys().isdisjoint(_OWNER_FIELDS):
         return [], pa.nulls(len(table), pa.int32())
     firsts, kind_of_row = distinct_rows([table.text[name] for name in _OWNER_FIELDS if name in table.text])
-    samples = table.take(firsts)
+    samples = table.take(firsts, _OWNER_FIELDS)
     columns = [samples.ids("rank"), samples.names("node"), samples.ids("pid"), samples.names("device")]
     stated = [_process(*values) for values in zip(*(column.to_pylist() for column in columns), strict=True)]
     owners = {process: None for process in stated if process != Process()}
@@ -158,13 +160,13 @@ def _kernel_times(table: KernelTable, process: pa.Array) -> pa.Table:
         min_ns=table.integers("min"),
         max_ns=table.integers("max"),
         stddev_ns=table.floats("stddev"),
-        basis=pa.array(["exact", "estimated"], pa.string()).take((is_rough | (not _is_exact(table))).astype(np.int8)),
+        basis=pc.array_take(_BASES, pa.array((is_rough | (not _is_exact(table))).view(np.int8))),
     )
 
 
 def _range_kernel_stats(table: KernelTable, times: pa.Table, is_outermost: pa.Array) -> pa.Table:
     shared = ("process", "nvtx_range", "kernel", "launches", "total_ns", "min_ns", "max_ns", "stddev_ns")
-    cut_names = [pc.ends_with(times[name], ELLIPSIS).fill_null(False) for name in ("nvtx_range", "kernel")]
+    cut_names = [as_mask(pc.ends_with(times[name], ELLIPSIS)) for name in ("nvtx_range", "kernel")]
     return RANGE_KERNEL_STATS.read.from_columns(
         **{name: times[name] for name in shared},
         tid=table.ids("tid"),
@@ -173,6 +175,6 @@ def _range_kernel_stats(table: KernelTable, times: pa.Table, is_outermost: pa.Ar
         mean_ns=table.figures["total"].values / table.figures["launches"].values,
         median_ns=table.floats("median"),
         is_cut=np.any([table.figures[name].is_cut for name in (*TIMES, "launches")], axis=0),
-        is_name_cut=pc.or_(*cut_names),
+        is_name_cut=cut_names[0] | cut_names[1],
         is_outermost=is_outermost,
     )

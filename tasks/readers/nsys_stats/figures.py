@@ -33,7 +33,7 @@ class Figures:
     def arrays(self) -> tuple[np.ndarray, ...]:
         return self.values, self.slack, self.growth, self.is_cut
 
-    def where(self, keep: Mask) -> "Figures":
+    def where(self, keep: Mask | NDArray[np.int64]) -> "Figures":
         return Figures(self.values[keep], self.slack[keep], self.growth[keep], self.is_cut[keep])
 
     def raise_to(self, floor: Floats) -> None:

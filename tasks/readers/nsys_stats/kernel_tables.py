@@ -1,6 +1,7 @@
 """Turns a printed table into typed rows of kernels, and says which lines could not be read."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...intervals import Integers
+from ..buffers import any_holds, null_if_empty, nullable
 from ..delimited import as_mask
 from ..numbers import NANOSECONDS_PER, Notation
 from ..ranged_names import split_ranged
@@ -54,13 +56,14 @@ class KernelTable:
     def total_ns(self) -> float:
         return float(self.figures["total"].values.sum())
 
-    def take(self, rows: Integers) -> "KernelTable":
-        figures = {name: Figures(*(each[rows] for each in column.arrays)) for name, column in self.figures.items()}
-        return replace(self, text={name: cells.take(rows) for name, cells in self.text.items()}, figures=figures)
+    def take(self, rows: Integers, fields: Sequence[str]) -> "KernelTable":
+        figures = {name: self.figures[name].where(rows) for name in fields if name in self.figures}
+        text = {name: self.text[name].take(rows) for name in ("kernel", *fields) if name in self.text}
+        return replace(self, text=text, figures=figures)
 
     def floats(self, field: str) -> pa.Array:
         values = self.figures[field].values
-        return pa.array(values, mask=~_is_sound(values))
+        return nullable(values, _is_sound(values))
 
     def integers(self, field: str) -> pa.Array:
         return _integers(self.figures[field].values)
@@ -73,8 +76,8 @@ class KernelTable:
         """Null where blank."""
         if field not in self.text:
             return pa.nulls(len(self), pa.string())
-        names = self.text[field].cast(pa.string())
-        return names.take(pa.array(np.arange(len(self)), mask=np.asarray(pc.binary_length(names)) == 0))
+        names = self.text[field]
+        return null_if_empty(names.dictionary_decode() if pa.types.is_dictionary(names.type) else names)
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ def _is_sound(values: Floats) -> Mask:
 
 def _integers(values: Floats) -> pa.Array:
     is_sound = _is_sound(values)
-    return pa.array(np.where(is_sound, values, 0).round().astype(np.int64), mask=~is_sound)
+    return nullable(np.rint(np.where(is_sound, values, 0)).astype(np.int64), is_sound)
 
 
 def read_piece(printed: Printed, log: Log, remarks: Remarks, share: Share, earlier: Piece | None) -> Piece:
@@ -178,7 +181,7 @@ def _complete(figures: dict[str, Figures], header: Header) -> None:
     if "total" not in header.fields:
         count = launches.values
         figures["total"] = Figures(mean.values * count, mean.slack * count, np.ones(len(count)), mean.is_cut)
-    if any(column.is_cut.any() for column in figures.values()):
+    if np.any([column.is_cut for column in figures.values()]):
         recover_cut_statistics(figures)
 
 
@@ -200,8 +203,11 @@ def _rows(printed: Printed, figures: dict[str, Figures]) -> tuple[Mask, Mask]:
 
 
 def _is_kernel(printed: Printed) -> Mask:
-    is_kernel = ~as_mask(pc.starts_with(printed.cells["kernel"], _MEMORY_OPERATION))
-    is_kernel &= ~as_mask(pc.match_substring(printed.cells["kernel"], f"/{_MEMORY_OPERATION}"))  # after its range
+    names = printed.cells["kernel"]
+    is_kernel = np.ones(len(names), bool)
+    if any_holds(names, _MEMORY_OPERATION):
+        is_kernel &= ~as_mask(pc.starts_with(names, _MEMORY_OPERATION))
+        is_kernel &= ~as_mask(pc.match_substring(names, f"/{_MEMORY_OPERATION}"))  # after its range
     if "category" in printed.cells:
         is_kernel &= ~as_mask(pc.match_substring_regex(printed.cells["category"], "^MEM|_API"))
     return is_kernel

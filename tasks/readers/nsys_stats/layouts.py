@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..buffers import without_nulls
 from ..content import Content
-from ..delimited import split_rows
+from ..delimited import Rows, split_rows
 from ..search import Searchable
 from .headers import JSON, MARKERS, PIPES, SPACES, Header, header_of, text_header
 from .logs import Log
@@ -30,7 +31,9 @@ _JSON_OBJECT = re.compile(r'\{(?:[^{}"\\]++|"(?:[^"\\\n]++|\\.)*")*\}')
 _JSON_COMMA, _JSON_END = re.compile(r"\s*+,\s*+"), re.compile(r"\s*+\]")
 
 _GAP = r"\s++"
-_NUMBER = r"(?:-?\d[\d.,'\u2019\u00a0\u202f\ufffd]*+(?:[eE][-+]?\d++|[%…]| ?[nuµμm]?s\b)?|None|nan|N/A|-(?!\S))"
+# Spelled for speed: `re` skips a branch by its first character, and an optional group costs more than an empty branch.
+_DIGITS = r"[0-9][0-9.,'\u2019\u00a0\u202f\ufffd]*+(?:(?=  )|[eE][-+]?\d++|[%…]| ?[nuµμm]?s\b|)"
+_NUMBER = rf"(?:{_DIGITS}|-{_DIGITS}|None|nan|N/A|-(?!\S))"
 _WORDS = r"\S++(?: ++\S++){0,200}?"
 # In the column layout cells are told apart by their shape, since users shift, grep and re-indent its lines.
 _CELL_SHAPES = {
@@ -82,7 +85,7 @@ def text_tables(log: Log) -> Iterator[Printed]:
             header,
             start,
             line_number,
-            {field: pc.utf8_trim_whitespace(column) for field, column in cells.items()},
+            cells,
             rows + line_number + 1,
             [lines[row] for row in rows.tolist()],
             line_number + len(lines) if end == len(text) and lines and lines[-1] else None,
@@ -132,23 +135,27 @@ def _json_cells(rows: list[dict[str, Any]], key: str) -> pa.Array:
 
 def _split_delimited(header: Header, lines: list[str]) -> tuple[dict[str, pa.Array], NDArray[np.int64]]:
     rows = split_rows("\n".join(lines), header.layout, 0)
-    cells = {field: rows.column(index).fill_null("") for field, index in header.fields.items()}
+    cells = _cells(rows, header.fields)
     last = len(header.titles) - 1
     if header.fields["kernel"] == last and (rows.widths > last + 1).any():
         # The name's commas lost their quotes, or a spreadsheet padded the rows.
         separator = header.layout + " "
-        cells["kernel"] = pc.utf8_rtrim(pc.binary_join(pc.list_slice(rows.cells, last), separator), separator)
+        names = pc.utf8_rtrim(pc.binary_join(pc.list_slice(rows.cells, last), separator), separator)
+        cells["kernel"] = pc.utf8_trim_whitespace(names)
     return cells, rows.line_numbers
 
 
 def _split_aligned(header: Header, lines: list[str]) -> tuple[dict[str, pa.Array], NDArray[np.int64]]:
     rows = [row for row, line in enumerate(lines) if line.lstrip().lstrip(" -+|=:")]
     pattern = _row_pattern(header.layout, header.titles, tuple(header.fields.items()))
-    blank = ("",) * pattern.groups
-    matches = [match.groups("") if (match := pattern.match(lines[row])) else blank for row in rows]
-    columns = list(zip(*matches, strict=True)) or [()] * pattern.groups
-    cells = {field: pa.array(columns[group - 1], pa.string()) for field, group in pattern.groupindex.items()}
-    return cells, np.array(rows, np.int64)
+    groups = [match.groups() if match else () for match in map(pattern.match, map(lines.__getitem__, rows))]
+    matched = Rows(pa.array(groups, pa.list_(pa.string())), np.array(rows, np.int64))
+    return _cells(matched, {field: group - 1 for field, group in pattern.groupindex.items()}), matched.line_numbers
+
+
+def _cells(rows: Rows, columns: dict[str, int]) -> dict[str, pa.Array]:
+    cells = without_nulls(pc.utf8_trim_whitespace(rows.columns(list(columns.values()))))
+    return {field: cells.slice(place * len(rows), len(rows)) for place, field in enumerate(columns)}
 
 
 @lru_cache(maxsize=64)

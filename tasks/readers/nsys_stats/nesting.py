@@ -174,7 +174,7 @@ def _repeated_rows(table: KernelTable, rows: Codes, groups: Codes) -> Codes:
     tick = np.maximum(_TIMER_NS, 2 * table.figures["max"].slack[rows])
     rows = rows[(figures[0][rows] >= 3) & (figures[3][rows] - figures[2][rows] > 30 * tick) & (figures[4][rows] > 0)]
     keys = np.column_stack([column[rows] for column in (groups, *figures)])
-    return np.delete(rows, np.unique(keys, return_index=True, axis=0)[1])
+    return np.delete(rows, np.unique(keys.view(f"V{8 * keys.shape[1]}"), return_index=True)[1])
 
 
 def _threads(table: KernelTable) -> Codes:

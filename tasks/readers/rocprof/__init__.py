@@ -2,15 +2,16 @@
 
 from ..content import Content, Head
 from ..contract import Reader, Reading
-from ..delimited import find_tables, has_table
+from ..delimited import find_tables
 from ..metric_room import MetricRoom
-from .columns import MARKERS, is_header, plain
+from .columns import MARKERS, is_header, is_header_line, plain
 from .dispatches import Dispatches
 from .statistics import Statistics
 
 
 def _recognises(head: Head) -> bool:
-    return not head.opening.startswith("{") and "\0" not in head.opening and has_table(head, MARKERS, is_header)
+    is_text = not head.opening.startswith("{") and "\0" not in head.opening
+    return is_text and any(map(is_header_line, head.lines_holding(MARKERS).values()))
 
 
 def _read(content: Content) -> Reading:

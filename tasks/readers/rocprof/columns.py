@@ -7,7 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..delimited import Delimited, as_mask
+from ..delimited import Delimited, as_mask, split_header
 from ..numbers import Notation
 
 MARKERS = ("TotalDurationNs", "Duration (Nsec)", "KernelName", "Kernel_Name", "Kernel Name")
@@ -21,7 +21,7 @@ _NO_KERNEL = (
     r"|(MEMORY_COPY|MEMORY_ALLOCATION|SCRATCH_MEMORY|KERNEL_DISPATCH)\w*"
     r"|(HIP|HSA|MARKER|RCCL)_\w*API\w*)$"
 )
-_PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum() and code != ord("\n"))
+_PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
 _GROUPED = re.compile(r"\d{1,3}(?:[^\deE]\d{3}){1,6}", re.ASCII)
 _DECIMAL = re.compile(r"\d{1,19}(?:[.,]\d{1,30})?(?:[eE]\+?\d\d?)?", re.ASCII)
 
@@ -31,8 +31,14 @@ def plain(name: str) -> str:
     return name.lower().encode("ascii", "ignore").translate(None, _PUNCTUATION).decode()
 
 
+def is_header_line(line: str) -> bool:
+    """Another tool's line may hold its whole table, and is not worth splitting."""
+    bare = plain(line)
+    return any(name in bare for name in (*TOTAL, *GPU)) and is_header(split_header(line))
+
+
 def is_header(printed: list[str]) -> bool:
-    names = set(plain("\n".join(printed)).split("\n"))  # at once, since another tool's line may hold its whole table
+    names = set(map(plain, printed))
     if {"name", "calls"} <= names:
         return not names.isdisjoint(TOTAL)
     return "kernelname" in names and not names.isdisjoint(GPU) and not names.isdisjoint((*DISPATCH, *START))
