@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from itertools import accumulate
 from operator import attrgetter
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from ...schemas.graphs import GRAPH_KERNELS
 from ..display import counted
@@ -37,7 +39,7 @@ class _Position(msgspec.Struct, gc=False):
     source_nodes: str | None = None
 
 
-class _Graph(msgspec.Struct):
+class _Graph(msgspec.Struct, eq=False):
     positions: list[_Position] = []
     wrapper: str | None = None
     kernels: int | None = None
@@ -47,8 +49,12 @@ class _Summary(msgspec.Struct):
     graphs: int | None = None
 
 
-class _Ledger(msgspec.Struct):
+class _Graphs(msgspec.Struct):
     graphs: dict[str, _Graph]
+
+
+class _Ledger(msgspec.Struct):
+    graphs: dict[str, msgspec.Raw]
     generated_at: str | None = None
     run: str | None = None
     summary: _Summary | None = None
@@ -61,9 +67,10 @@ def _recognises(head: Head) -> bool:
 
 def _read(content: Content) -> Reading:
     ledger: _Ledger = content.json(_Ledger, content.text[content.text.find("{") :])
-    keys = {key: _GRAPH_KEY.fullmatch(key) for key in ledger.graphs}
-    graphs = {(int(ids[1]), int(ids[2])): ledger.graphs[key] for key, ids in keys.items() if ids}
-    problems = _losses(ledger, [key for key, ids in keys.items() if not ids])
+    listed = _decoded(ledger.graphs, content)
+    keys = {key: _GRAPH_KEY.fullmatch(key) for key in listed}
+    graphs = {(int(ids[1]), int(ids[2])): listed[key] for key, ids in keys.items() if ids}
+    problems = _losses(ledger, listed, [key for key, ids in keys.items() if not ids])
     if not any(graph.positions for graph in graphs.values()):
         return Reading([], problems or ["the ledger lists no kernels: capture while CUDA graphs are replayed"])
     pids = sorted({pid for pid, _ in graphs})
@@ -79,11 +86,20 @@ def _read(content: Content) -> Reading:
     return Reading([Capture(about, {GRAPH_KERNELS.name: rows})], problems, notes)
 
 
-def _losses(ledger: _Ledger, bad_keys: list[str]) -> list[str]:
+def _decoded(graphs: dict[str, msgspec.Raw], content: Content) -> dict[str, _Graph]:
+    """A process captures the same kernels again and again. Graphs that are written alike are decoded once."""
+    firsts: dict[int, str] = {}
+    first_of = {key: firsts.setdefault(xxhash.xxh3_128_intdigest(graph), key) for key, graph in graphs.items()}
+    distinct = msgspec.json.encode({"graphs": {key: graphs[key] for key in firsts.values()}})
+    decoded: _Graphs = content.json(_Graphs, distinct.decode())
+    return {key: decoded.graphs[first] for key, first in first_of.items()}
+
+
+def _losses(ledger: _Ledger, listed: dict[str, _Graph], bad_keys: list[str]) -> list[str]:
     losses = []
     if bad_keys:
         losses.append(f"skipped {counted(len(bad_keys), 'graph')} not keyed `pid:graph`, first `{bad_keys[0][:80]}`")
-    if short := [key for key, graph in ledger.graphs.items() if (graph.kernels or 0) > len(graph.positions)]:
+    if short := [key for key, graph in listed.items() if (graph.kernels or 0) > len(graph.positions)]:
         losses.append(f"fewer positions than kernels in {counted(len(short), 'graph')}, first `{short[0][:80]}`")
     if ledger.summary and (ledger.summary.graphs or 0) > len(ledger.graphs):
         losses.append(f"the summary counts {ledger.summary.graphs:,} graphs, and {len(ledger.graphs):,} are listed")
@@ -91,25 +107,31 @@ def _losses(ledger: _Ledger, bad_keys: list[str]) -> list[str]:
 
 
 def _graph_kernels(graphs: dict[tuple[int, int], _Graph], pids: list[int]) -> pa.Table:
-    positions = [position for graph in graphs.values() for position in graph.positions]
+    distinct = list(dict.fromkeys(graphs.values()))
+    positions = [position for graph in distinct for position in graph.positions]
+    starts = dict(zip(distinct, accumulate((len(graph.positions) for graph in distinct), initial=0), strict=False))
+    rows = pa.array(np.concatenate([starts[graph] + np.arange(len(graph.positions)) for graph in graphs.values()]))
     owners = np.repeat(np.arange(len(graphs)), [len(graph.positions) for graph in graphs.values()])
     keys = np.array(list(graphs))
 
     def column(field: str, kind: pa.DataType) -> pa.Array:
         return pa.array(list(map(attrgetter(field), positions)), kind)
 
-    kernels, ops, items = column("kernel", pa.string()), column("op", pa.string()), column("item", pa.int64())
+    ops, items = column("op", pa.string()), column("item", pa.int64())
+    columns = {
+        "position": column("position", pa.int64()),
+        "kernel": column("kernel", pa.string()),
+        "collective": _stated_collectives(ops),
+        "op": ops,
+        "op_kind": column("kind", pa.string()),
+        "op_index": pc.if_else(pc.less(items, 0), None, items),
+        "source_nodes": column("source_nodes", pa.string()),
+    }
     return GRAPH_KERNELS.read.from_columns(
         process=np.searchsorted(pids, keys[:, 0])[owners],
         graph_id=keys[owners, 1],
-        position=column("position", pa.int64()),
-        kernel=kernels,
-        collective=_stated_collectives(ops),
-        op=ops,
-        op_kind=column("kind", pa.string()),
-        op_index=pc.if_else(pc.less(items, 0), None, items),
-        source_nodes=column("source_nodes", pa.string()),
         wrapper=pa.array([graph.wrapper for graph in graphs.values()], pa.string()).take(owners),
+        **{name: values.take(rows) for name, values in columns.items()},
     )
 
 

@@ -22,7 +22,11 @@ class Searchable:
 
     def holds(self, *markers: str) -> bool:
         """Whether it holds any of them, as spelled."""
-        return any(map(self.text.__contains__, self.may_hold(markers)))
+        text = self.text
+        possible = [marker for marker in markers if marker[0] in text]  # One character is found or missed at once.
+        if len(possible) > 1 or (possible and "_index" in self.__dict__):  # One scan costs less than indexing.
+            possible = self.may_hold(possible)
+        return any(map(text.__contains__, possible))
 
     def lines_holding(self, markers: Sequence[str]) -> dict[int, str]:
         """The lines that hold any of `markers`, in any letter case, by where they start."""

@@ -20,7 +20,7 @@ _SHORT_DTYPE = re.compile(r"(BF|F|I|U|C)(\d+(?:_E\dM\d\w*)?)")
 _DTYPE_ALIASES = {"BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E8M0": "float8_e8m0fnu"}
 _DTYPE_BITS = re.compile(r"(?:b?float|q?u?int|complex)(\d{1,3})(?:_\w+)?")
 
-_LAYER = re.compile(r"(?:^|\.)(\w*(?:layers?|blocks?)\d?|blk|h)[._](\d{1,6})\.", re.ASCII)
+_LAYER = re.compile(r"(?:^|\.)(blk|h|\w*(?:layers?|blocks?)\d?)[._](\d{1,6})\.", re.ASCII)
 _NORM = re.compile(r"norm|(?:^|[._])(?:ln|bn)(?:$|[\d._])")
 _ATTENTION = re.compile(r"attn|attention|qkv|\b[qkvo]_proj\b")
 _MLP = re.compile(
@@ -46,6 +46,7 @@ class Tensor(NamedTuple):
     size_bytes: int | None
 
 
+@lru_cache(maxsize=256)
 def dtype_name(spelling: str) -> str:
     """PyTorch's name for a plain type, and GGML's, in capitals, for a quantisation."""
     spelling = spelling.upper()

@@ -6,6 +6,7 @@ from statistics import median
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ....schemas.inference import COMMAND_BUFFERS, COMPUTE_NODES, INFERENCE_PASSES, SHADER_SAMPLES, TOKEN_TIMES
 from ....schemas.models import MODEL_TENSORS
@@ -27,7 +28,7 @@ def _recognises(head: Head) -> bool:
     opening = head.opening
     # The producer sorts its keys, so `schema` comes near the end, after `absent` and `capture_mode`.
     is_likely = "{" in opening and any(key in opening for key in ('"llm-lab.', '"absent"', '"capture_mode"'))
-    return is_likely and ('"llm-lab.' in head.text or '"dimension' in opening)
+    return is_likely and ('"dimension' in opening or '"llm-lab.' in head.text)
 
 
 def _read(content: Content) -> Reading:
@@ -63,6 +64,10 @@ def _refuse_later_schemas(text: str) -> None:
 
 def _ns(milliseconds: float | None) -> int | None:
     return None if milliseconds is None else round(milliseconds * 1e6)
+
+
+def _each_ns(milliseconds: list[float | None]) -> list[int | None]:
+    return [None if value is None else round(value * 1e6) for value in milliseconds]
 
 
 def _passes(performance: Performance) -> list[dict[str, Any]]:
@@ -102,31 +107,30 @@ def _decode_median(passes: list[dict[str, Any]], column: str) -> int | None:
 
 
 def _request_tables(request: Request, content: Content) -> dict[str, pa.Table]:
-    buffers = COMMAND_BUFFERS.read.from_rows(
-        {
-            "pass_index": step.k,
-            "buffer_index": buffer.b,
-            "buffer_role": buffer.role,
-            "encode_start_ns": _ns(buffer.enc_start_ms),
-            "encode_ns": _ns(buffer.enc_dur_ms),
-            "gpu_start_ns": _ns(buffer.gpu_start_ms),
-            "gpu_ns": _ns(buffer.gpu_dur_ms),
-            "segment_count": len(buffer.segments) if buffer.segments else None,
-        }
-        for step in request.passes
-        for buffer in step.bufs
+    buffers = [buffer for step in request.passes for buffer in step.bufs]
+    command_buffers = COMMAND_BUFFERS.read.from_columns(
+        pass_index=[step.k for step in request.passes for _ in step.bufs],
+        buffer_index=[buffer.b for buffer in buffers],
+        buffer_role=[buffer.role for buffer in buffers],
+        encode_start_ns=_each_ns([buffer.enc_start_ms for buffer in buffers]),
+        encode_ns=_each_ns([buffer.enc_dur_ms for buffer in buffers]),
+        gpu_start_ns=_each_ns([buffer.gpu_start_ms for buffer in buffers]),
+        gpu_ns=_each_ns([buffer.gpu_dur_ms for buffer in buffers]),
+        segment_count=[len(buffer.segments) if buffer.segments else None for buffer in buffers],
     )
-    arrivals = [_ns(arrival) for arrival in request.chunk_ms]
+    arrivals = _each_ns(request.chunk_ms)
     intervals = [None if now is None or last is None else now - last for last, now in pairwise([None, *arrivals])]
     tokens = TOKEN_TIMES.read.from_columns(token_index=range(len(arrivals)), arrival_ns=arrivals, interval_ns=intervals)
-    samples = SHADER_SAMPLES.read.from_rows(
-        {"pass_index": step.k, "kernel": row.kernel, "start_ns": _ns(row.t_ms), "duration_ns": _ns(row.dur_ms)}
-        for step in request.passes
-        for row in step.shader_rows
+    rows = [row for step in request.passes for row in step.shader_rows]
+    samples = SHADER_SAMPLES.read.from_columns(
+        pass_index=[step.k for step in request.passes for _ in step.shader_rows],
+        kernel=[row.kernel for row in rows],
+        start_ns=_each_ns([row.t_ms for row in rows]),
+        duration_ns=_each_ns([row.dur_ms for row in rows]),
     )
-    tables = {COMMAND_BUFFERS.name: buffers, TOKEN_TIMES.name: tokens, SHADER_SAMPLES.name: samples}
-    timed = samples.filter(samples["kernel"].is_valid()).select(["process", "kernel", "duration_ns"])
-    for name, times in launch_facts(timed.filter(timed["duration_ns"].is_valid())).items():
+    tables = {COMMAND_BUFFERS.name: command_buffers, TOKEN_TIMES.name: tokens, SHADER_SAMPLES.name: samples}
+    is_timed = pc.and_(samples["kernel"].is_valid(), samples["duration_ns"].is_valid())
+    for name, times in launch_facts(samples.select(["process", "kernel", "duration_ns"]).filter(is_timed)).items():
         tables[name] = times.drop_columns("basis").append_column("basis", pa.repeat("sampled", times.num_rows))
     return tables
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from ..tensors import MAX_TENSOR_BYTES
 
@@ -12,7 +12,7 @@ Ms = Annotated[float, Meta(ge=-1e11, le=1e11)]
 SpanMs = Annotated[float, Meta(ge=0, le=1e9)]
 
 
-class Weight(Struct):
+class Weight(Struct, gc=False):
     bytes: Count | None = None
     dtype: str | None = None
     shape: list[Count] | None = None
@@ -36,17 +36,17 @@ class Weights(Struct):
     totals: Totals = field(default_factory=Totals)
 
 
-class Buffer(Struct):
+class Buffer(Struct, gc=False):
     b: Count | None = None
     role: str | None = None
     enc_start_ms: Ms | None = None
     enc_dur_ms: SpanMs | None = None
     gpu_start_ms: Ms | None = None
     gpu_dur_ms: SpanMs | None = None
-    segments: list[Any] | None = None
+    segments: list[Raw] | None = None  # only counted
 
 
-class Sample(Struct):
+class Sample(Struct, gc=False):
     kernel: str | None = None
     t_ms: Ms | None = None
     dur_ms: SpanMs | None = None
@@ -69,7 +69,7 @@ class Request(Struct):
     events_ms: dict[str, Ms | None] = {}
 
 
-class Claim(Struct, frozen=True):
+class Claim(Struct, frozen=True, gc=False):
     """A node's kernel, or its placement."""
 
     name: str | None = None
@@ -78,7 +78,7 @@ class Claim(Struct, frozen=True):
     provenance: str | None = None
 
 
-class Node(Struct):
+class Node(Struct, gc=False):
     i: Count
     name: str | None = None
     op: str | None = None

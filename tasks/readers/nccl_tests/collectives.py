@@ -44,7 +44,7 @@ def identify(benchmark: Benchmark) -> tuple[str | None, str]:
     if name is None and not benchmark.measurements:
         name = _spelled(benchmark.mentioned_test)
     elif name is None:
-        fitting = [test for test, marks in _TESTS.items() if _fits(benchmark, marks)]
+        fitting = _fitting(benchmark)
         mentioned = _spelled(benchmark.mentioned_test)
         name = mentioned if mentioned in fitting else fitting[0] if len(fitting) == 1 else None
     return name, _TESTS[name].collective if name in _TESTS else _VARIANTS.get(name or "", "unknown")
@@ -57,11 +57,15 @@ def _spelled(name: str | None) -> str | None:
     return _SPELLINGS.get(name.replace("_", ""), name)
 
 
-def _fits(benchmark: Benchmark, marks: _Marks) -> bool:
-    rows, ranks = benchmark.measurements, benchmark.rank_count
-    largest = max(rows, key=lambda row: row.size_bytes)
-    in_place = [row.is_checked for row in rows if row.in_place]
-    if in_place and largest.is_checked and any(in_place) != marks.checks_in_place:
+def _fitting(benchmark: Benchmark) -> list[str]:
+    largest = max(benchmark.measurements, key=lambda row: row.size_bytes)
+    in_place = [row.is_checked for row in benchmark.measurements if row.in_place]
+    checks_in_place = any(in_place) if in_place and largest.is_checked else None
+    return [test for test, marks in _TESTS.items() if _fits(marks, largest, benchmark.rank_count, checks_in_place)]
+
+
+def _fits(marks: _Marks, largest: Measurement, ranks: int | None, checks_in_place: bool | None) -> bool:
+    if checks_in_place not in (None, marks.checks_in_place):
         return False
     if marks.reduces not in (None, largest.reduce_op is not None) or marks.has_root != (largest.root_rank is not None):
         return False

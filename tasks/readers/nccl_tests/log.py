@@ -22,7 +22,8 @@ _RANK = re.compile(
 )
 _HEADER = re.compile(r"\b(size\s+count|bytes\s+N)\s+type\s.*algbw\s+busbw")
 _ROW = re.compile(
-    r"(?<![\w.-])(\d{1,18})\s+(\d{1,18})\s+(u?int\d*|char|half|b?float\w*|double|b?fp?\d\w*)(?:\s+([a-z]+)\b)?(?=\s|$)"
+    r"(\d(?<![\w.-]\d)\d{0,17}+)\s++(\d{1,18}+)\s++"
+    r"(u?int\d*|char|half|b?float\w*|double|b?fp?\d\w*)(?:\s+([a-z]+)\b)?(?=\s|$)"
 )
 _VALUE = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?\*?|N/A|-?inf|-?nan")
 _SETTING = re.compile(r"(nThreads?|nGpus|warmup iters|agg iters|iters|validation|graph):? (\d+)")
@@ -32,6 +33,7 @@ _OUT_OF_BOUNDS = re.compile(r"Out of bounds values *: *(\d+) (OK|FAILED)")
 _AVERAGE = re.compile(r"Avg bus bandwidth *: *(\S+)\s")
 # What a run prints before its table, in order. One that comes out of turn begins the next run.
 _OPENINGS = ("nccl-tests version", "Collective test starting:", "nThread", "Using devices")
+_OPENING = re.compile(f"# (?:{'|'.join(_OPENINGS)})")
 _TABLE = len(_OPENINGS)
 
 
@@ -70,17 +72,19 @@ class Log:
     _rows: list[_Row] = field(default_factory=list)
     _groups: dict[int, str | None] = field(default_factory=dict)
     _hosts: set[str] = field(default_factory=set)
+    _places: dict[tuple[str, str], tuple[str | None, str | None]] = field(default_factory=dict)  # as printed, and read
     _mention: str | None = None
 
     def scan(self, printed: str, line_number: int, is_unfinished: bool = False) -> None:
-        line = self._without_debug(printed)
+        line = self._without_debug(printed) if "CCL " in printed and " failure " not in printed else printed
         if is_unfinished and not line.endswith(_WHOLE_ENDINGS):
             line = line.rpartition(" ")[0]  # The file may be cut inside its last word.
-        was_open = self.open_run
+        # A launcher, NCCL's log or the table's last column may give the time of day.
+        moment = moment_in(printed) if ":" in printed else None
+        was_open = self.open_run if moment else None
         if line:
             self._scan(line, line_number)
-        # A launcher, NCCL's log or the table's last column may give the time of day.
-        if "-" in printed and (run := self.open_run or was_open) and (moment := moment_in(printed)):
+        if moment and (run := self.open_run or was_open):
             run.started_at, run.ended_at = run.started_at or moment, moment
 
     @property
@@ -89,8 +93,6 @@ class Log:
 
     def _without_debug(self, line: str) -> str:
         """NCCL logs in the middle of a row, straight after a number. Only the hosts' names tell where that ends."""
-        if "CCL " not in line or " failure " in line:
-            return line
         origin = _DEBUG_ORIGIN.search(line)
         if not origin:
             return _BANNER.split(line)[0]
@@ -123,14 +125,14 @@ class Log:
         benchmark.failed_hosts.update(filter(None, [failure.host]))
 
     def _comment(self, line: str, line_number: int) -> bool:
-        stage = next((stage for stage, opening in enumerate(_OPENINGS) if f"# {opening}" in line), None)
-        if stage is not None:
+        if _OPENING.search(line):
+            stage = next(stage for stage, opening in enumerate(_OPENINGS) if f"# {opening}" in line)
             benchmark = self._reach(stage, line_number)
             benchmark.settings |= dict(_SETTING.findall(line))
             benchmark.attributes |= dict(_VERSION.findall(line))
             if "starting:" in line:
                 benchmark.stated_test = line.partition("starting:")[2].strip()[:100]
-        elif header := _HEADER.search(line):
+        elif "busbw" in line and (header := _HEADER.search(line)):
             if self._rows or self._stage < _TABLE or not self.benchmarks[-1].is_mixed:
                 self._reach(_TABLE, line_number)
             self._columns = _columns(line[header.start() :].split())
@@ -164,12 +166,14 @@ class Log:
         rank, group, pid, host, device, bus, gpu_name = match.groups()
         if not self.benchmarks or self._rows:
             self._reach(_OPENINGS.index("Using devices"), line_number)
-        gpu = (int(device), gpu_name.strip() or None, None, pci_address(bus))
-        process = Process(int(rank), host_name(host), int(pid) if pid else None, *gpu)
-        benchmark = self.benchmarks[-1]
-        benchmark.is_mixed |= benchmark.ranks.setdefault(int(rank), process) != process
-        self._groups[int(rank)] = group
-        self._hosts.update((host, host.partition(".")[0]))
+        if (host, bus) not in self._places:
+            self._places[host, bus] = (host_name(host), pci_address(bus))
+            self._hosts.update((host, host.partition(".")[0]))
+        index, benchmark, (node, address) = int(rank), self.benchmarks[-1], self._places[host, bus]
+        process = Process(index, node, int(pid) if pid else None, int(device), gpu_name.strip() or None, None, address)
+        if benchmark.ranks.setdefault(index, process) != process:
+            benchmark.is_mixed = True
+        self._groups[index] = group
 
     def _add_row(self, row: _Row) -> None:
         if not self.benchmarks or (self.benchmarks[-1].is_finished and not self.benchmarks[-1].is_mixed):

@@ -1,7 +1,6 @@
 """Sorts a log's lines by the launcher's label, so that tests that ran side by side are read apart."""
 
 import re
-from collections.abc import Iterator
 
 from ..content import Content
 from ..delimited import unreadable_rows
@@ -13,12 +12,13 @@ from .log import LINE_LENGTH, Log
 _TIME = re.compile(r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]? ?")
 # srun's and pdsh's labels; Open MPI's; MPICH's, kubectl's and torchrun's; Ray's; Docker Compose's.
 _LABEL = re.compile(
-    r" *(\w[\w.-]{0,100}: |\[[^\]\s]{1,200}\](?:<std(?:out|err)>)?[: ]"
-    r"|\(\w* ?pid=[^)]{1,60}\) |\w[\w.-]{0,100} +\| )"
+    r" *+(\w[\w.-]{0,100}+: |\[[^\]\s]{1,200}\](?:<std(?:out|err)>)?[: ]"
+    r"|\(\w* ?pid=[^)]{1,60}\) |\w[\w.-]{0,100}+ ++\| )"
 )
 # MPI launchers tag every write, so also those that continue a row. NCCL's `[gpu]` follows a space, unlike MPICH's tag.
-_INNER_TAG = re.compile(r"(\[[\w@.-]{1,100},\d{1,7}\](?:\[[\w.:-]{1,100}\])?<std(?:out|err)>:|(?<=\w)\[\d{1,7}\] )")
-_STREAM = re.compile("<std(?:out|err)>")
+_INNER_TAG = re.compile(
+    r"(\[(?:[\w@.-]{1,100}+,\d{1,7}\](?:\[[\w.:-]{1,100}\])?<std(?:out|err)>:|(?<=\w\[)\d{1,7}\] ))"
+)
 
 
 def read_log(content: Content) -> tuple[list[Benchmark], list[str]]:
@@ -26,11 +26,12 @@ def read_log(content: Content) -> tuple[list[Benchmark], list[str]]:
     logs = {label: Log() for label in _writers(content.searchable(content.text))} or {"": Log()}
     latest = next(iter(logs.values()))
     lines = content.text.split("\n")
+    last = len(lines)
     for line_number, line in enumerate(lines, 1):
         for label, text in _writes(line[:LINE_LENGTH]):
             latest = logs.get(label, latest)
             log = latest if label in logs else _affected(text, logs) or latest
-            log.scan(text, line_number, line_number == len(lines))
+            log.scan(text, line_number, line_number == last)
     for log in logs.values():
         log.close()
     benchmarks = sorted((each for log in logs.values() for each in log.benchmarks), key=lambda each: each.line_number)
@@ -46,30 +47,32 @@ def _writers(text: Searchable) -> list[str]:
     return list(dict.fromkeys(first)) if set(first) >= set(second) else []
 
 
-def _writes(line: str) -> Iterator[tuple[str, str]]:
+def _writes(line: str) -> list[tuple[str, str]]:
     """Each writer's label and its part of the line."""
-    if not line.strip():
-        return
-    time = _TIME.match(line)
-    start = _LABEL.match(line, time.end() if time else 0)
-    cut = start.end() if start else 0
-    label = _name(start[1]) if start else ""
-    body = line[cut:]
-    if start and label.isdecimal() and start[0].endswith(": "):  # srun's label, whose digits run into the row's
-        body = body.replace(start[0], " ")
-    text, *rest = _INNER_TAG.split(body) if "]" in body else [body]
-    text = line[:cut] + text
+    if not line or line.isspace():
+        return []
+    label, cut, body = "", 0, line
+    if line[0] != "#":  # which begins no prefix
+        time = _TIME.match(line)
+        if start := _LABEL.match(line, time.end() if time else 0):
+            label, cut, body = _name(start[1]), start.end(), line[start.end() :]
+            if label.isdecimal() and start[0].endswith(": "):  # srun's label, whose digits run into the row's
+                body = body.replace(start[0], " ")
+    if "]" not in body or not _INNER_TAG.search(body):
+        return [(label, line[:cut] + body)]
+    text, *rest = _INNER_TAG.split(body)
+    text, writes = line[:cut] + text, []
     for tag, piece in zip(rest[::2], rest[1::2], strict=True):
         if _name(tag) == label or not label:
             text += f" {piece}"
         else:
-            yield label, text
+            writes.append((label, text))
             label, text = _name(tag), piece
-    yield label, text
+    return [*writes, (label, text)]
 
 
 def _name(label: str) -> str:
-    return _STREAM.sub("", label).strip(" :|")
+    return label.replace("<stdout>", "").replace("<stderr>", "").strip(" :|")
 
 
 def _affected(text: str, logs: dict[str, Log]) -> Log | None:

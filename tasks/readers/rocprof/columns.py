@@ -22,6 +22,7 @@ _NO_KERNEL = (
     r"|(HIP|HSA|MARKER|RCCL)_\w*API\w*)$"
 )
 _PUNCTUATION = bytes(code for code in range(128) if not chr(code).isalnum())
+_LONG_DIGITS = 19  # a number this long may not fit
 _GROUPED = re.compile(r"\d{1,3}(?:[^\deE]\d{3}){1,6}", re.ASCII)
 _DECIMAL = re.compile(r"\d{1,19}(?:[.,]\d{1,30})?(?:[eE]\+?\d\d?)?", re.ASCII)
 
@@ -66,8 +67,11 @@ def kernel_names(cells: pa.Array) -> pa.Array:
 
 def integers(cells: pa.Array) -> pa.Array:
     """Ids and nanoseconds, which a double cannot always hold."""
-    if pc.all(pc.ascii_is_decimal(cells)).as_py() or cells.null_count == len(cells):
-        return Notation().integers(cells)
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells), pa.int64())
+    if pc.ascii_is_decimal(cells).false_count == 0:
+        is_short = pc.max(pc.binary_length(cells)).as_py() < _LONG_DIGITS
+        return cells.cast(pa.int64()) if is_short else Notation().integers(cells)
     distinct = cells.dictionary_encode()
     return pa.array([_integer(cell.strip()) for cell in distinct.dictionary.to_pylist()], pa.int64()).take(
         distinct.indices

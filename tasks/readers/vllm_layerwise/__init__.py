@@ -33,9 +33,7 @@ def _is_csv(head: Head) -> bool:
 
 
 def _recognises(head: Head) -> bool:
-    if not head.may_hold(["cuda_time_us"]):
-        return False
-    at = head.text.find("| cuda_time_us")
+    at = head.text.find("| cuda_time_us") if head.holds("| cuda_time_us") else -1
     return (
         (at >= 0 and bool(HEADER.search(head.text, max(at - 1000, 0), at + 200))) or _is_export(head) or _is_csv(head)
     )

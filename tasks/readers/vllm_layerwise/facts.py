@@ -2,53 +2,53 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ....schemas.inference import MODULE_SUMMARIES, MODULE_TIMES
 from ....schemas.kernels import KERNEL_TIMES
 from ..launches import launch_facts
-from .tree import Node, Step, Tree
-from .weights import component
+from .tree import CUT, Node, Step, Tree
+from .weights import components
 
 
 def step_tables(steps: list[Step]) -> dict[str, pa.Table]:
-    models = [_module_times(step.model, step, index) for index, step in enumerate(steps) if step.model]
-    summaries = [_module_summaries(step.summary, step, index) for index, step in enumerate(steps) if step.summary]
-    kernels = [_kernel_times(step) for step in steps]
-    parts = {MODULE_TIMES.name: models, MODULE_SUMMARIES.name: summaries, KERNEL_TIMES.name: kernels}
-    return {name: pa.concat_tables(tables) for name, tables in parts.items() if tables}
+    tables = {}
+    if models := [(index, step, step.model) for index, step in enumerate(steps) if step.model]:
+        nodes, columns = _node_columns(models)
+        tables[MODULE_TIMES.name] = MODULE_TIMES.read.from_columns(
+            **columns,
+            tower=[node.layer and node.layer.tower for node in nodes],
+            layer_index=[node.layer and node.layer.index for node in nodes],
+            component=components(nodes),
+            cpu_ns=[node.cpu_ns for node in nodes],
+            op_trace=[node.op_trace for node in nodes],
+        )
+    if summaries := [(index, step, step.summary) for index, step in enumerate(steps) if step.summary]:
+        nodes, columns = _node_columns(summaries)
+        invocations = [node.invocations for node in nodes]
+        tables[MODULE_SUMMARIES.name] = MODULE_SUMMARIES.read.from_columns(**columns, invocations=invocations)
+    return tables | {KERNEL_TIMES.name: pa.concat_tables(map(_kernel_times, steps))}
 
 
-def _node_columns(nodes: list[Node], step: Step, index: int) -> dict[str, Any]:
-    return {
-        "phase": [step.phase] * len(nodes),
-        "step_index": [index] * len(nodes),
+def _node_columns(trees: list[tuple[int, Step, Tree]]) -> tuple[list[Node], dict[str, Any]]:
+    """The nodes of each step's tree, and the columns that both kinds of tree have."""
+    nodes = [node for _, _, tree in trees for node in tree.nodes]
+    owners = np.repeat(np.arange(len(trees)), [len(tree.nodes) for _, _, tree in trees])
+    names = pa.array([node.name for node in nodes], pa.string())
+    return nodes, {
+        "phase": pa.array([step.phase for _, step, _ in trees], pa.string()).take(owners),
+        "step_index": np.array([index for index, _, _ in trees])[owners],
         "position": [node.position for node in nodes],
         "parent_position": [node.parent and node.parent.position for node in nodes],
         "depth": [node.depth for node in nodes],
-        "name": [node.name for node in nodes],
+        "name": names,
         "kind": [node.kind for node in nodes],
-        "is_cut": [node.is_cut for node in nodes],
+        "is_cut": pc.ends_with(names, CUT),
         "total_ns": [node.total_ns for node in nodes],
         "self_ns": [node.self_ns for node in nodes],
     }
-
-
-def _module_times(tree: Tree, step: Step, index: int) -> pa.Table:
-    nodes = tree.nodes
-    return MODULE_TIMES.read.from_columns(
-        **_node_columns(nodes, step, index),
-        tower=[node.layer and node.layer.tower for node in nodes],
-        layer_index=[node.layer and node.layer.index for node in nodes],
-        component=[component(node) for node in nodes],
-        cpu_ns=[node.cpu_ns for node in nodes],
-        op_trace=[node.op_trace for node in nodes],
-    )
-
-
-def _module_summaries(tree: Tree, step: Step, index: int) -> pa.Table:
-    invocations = [node.invocations for node in tree.nodes]
-    return MODULE_SUMMARIES.read.from_columns(**_node_columns(tree.nodes, step, index), invocations=invocations)
 
 
 def _kernel_times(step: Step) -> pa.Table:

@@ -2,8 +2,8 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from operator import itemgetter
 
 from ...display import counted
 from .tree import SETTINGS, Node, Profile, Step, Tree
@@ -12,7 +12,7 @@ from .tree import SETTINGS, Node, Profile, Step, Tree
 HEADER = re.compile(r"name +\| (?:cpu_time_us +\| )?cuda_time_us +\| (?:pct_cuda|trace|invocations)")
 _TITLE = re.compile(r"= (Prefill|(?:\w+ )?Decode)(?: Step)?(?: \d+)? (?:Model|Summary) Table")
 _INDENT = re.compile(r"(\|+)(-+) ")  # `|||- ` in the old layout and `|--- ` in the later one
-_NUMBER = re.compile(r" *(\d{1,11}\.\d\d) *", re.ASCII)
+_NUMBER = re.compile(r" *+\d{1,11}\.\d\d *+", re.ASCII)
 _SETTING = re.compile(rf"""\b({"|".join(SETTINGS)})'?(?:=| = |: )(?:'([^']{{1,500}})'|([^\s,)}}]{{1,500}}))""")
 _SETTINGS_START = "Run profile with:"
 _SETTINGS_LINE = re.compile(r"  \w+ = ")
@@ -21,58 +21,59 @@ _MAX_DEPTH = 50
 _SAME_TIME_NS = 500  # allows for the rounding of a hundred roots
 
 
-@dataclass
-class _Table:
-    line: int
-    phase: str | None
-    columns: list[str]
-    margin: int  # width of whatever a launcher or a log collector put before each line
-    nodes: list[Node] = field(default_factory=list)
-    percent: float = 0
-    may_be_cut: bool = False
-    bad_lines: list[int] = field(default_factory=list)
+class _Numbers(dict[str, float | None]):
+    """Each distinct cell is read once: a model's layers take much the same time."""
 
-    @property
-    def is_summary(self) -> bool:
-        return "cpu_time_us" not in self.columns
+    def __missing__(self, cell: str) -> float | None:
+        # Every number has two decimals, so one that was cut short is not mistaken for a smaller one.
+        value = self[cell] = float(cell) if _NUMBER.fullmatch(cell) else None
+        return value
+
+
+class _Table:
+    def __init__(self, line: int, phase: str | None, columns: list[str], margin: int) -> None:
+        self.line, self.phase, self.columns = line, phase, columns
+        self.is_summary = "cpu_time_us" not in columns
+        self.nodes: list[Node] = []
+        self.percent = 0.0
+        self.may_be_cut = False
+        self.bad_lines: list[int] = []
+        self._margin = margin  # width of whatever a launcher or a log collector put before each line
+        self._numbers = _Numbers()
+        # A column that the table lacks is read from a blank cell after the last.
+        wanted = ("name", "cuda_time_us", "invocations" if self.is_summary else "cpu_time_us", "trace", "pct_cuda")
+        self._pick = itemgetter(*(columns.index(name) if name in columns else len(columns) for name in wanted))
+        self._width = len(columns) if len(set(columns)) == len(columns) else 0
 
     def add(self, line: str, number: int) -> bool:
         """Whether the line is one of this table's rows, readable or not."""
-        line = line[self.margin :]
-        indent = _INDENT.match(line)
-        depth = max(len(indent[1]), len(indent[2])) if indent else 0
-        cells = line[indent.end() if indent else 0 :].split(" |", len(self.columns) - 1)
-        row = dict(zip(self.columns, cells, strict=False))
-        node = self._node(depth, row) if len(row) == len(self.columns) and depth <= _MAX_DEPTH else None
-        if node:
-            self.nodes.append(node)
-            if not depth:
-                self.percent += _number(row.get("pct_cuda", "")) or 0
-        elif indent:
+        start, depth = self._margin, 0
+        if indent := _INDENT.match(line, start):
+            start, depth = indent.end(), max(len(indent[1]), len(indent[2]))
+        cells = line[start:].split(" |", self._width - 1)
+        if len(cells) == self._width and depth <= _MAX_DEPTH:
+            cells.append("")
+            name, gpu_cell, other, trace, percent = self._pick(cells)
+            name, gpu_us, value = name.strip(), self._numbers[gpu_cell], self._numbers[other]
+            if name and gpu_us is not None and (value is not None or (self.is_summary and not other.strip())):
+                if self.is_summary:
+                    node = Node(depth, name, round(gpu_us * 1000), None, None, None if value is None else round(value))
+                else:
+                    cpu_ns = round(value * 1000) if value else None
+                    node = Node(depth, name, round(gpu_us * 1000), cpu_ns, trace.strip() or None)
+                self.nodes.append(node)
+                if not depth:
+                    self.percent += self._numbers[percent] or 0
+                return True
+        if indent:
             self.bad_lines.append(number)
-        return bool(node or indent)
-
-    def _node(self, depth: int, row: dict[str, str]) -> Node | None:
-        name, gpu_us = row["name"].strip(), _number(row["cuda_time_us"])
-        other = row.get("invocations" if self.is_summary else "cpu_time_us", "")
-        value = _number(other)
-        if not name or gpu_us is None or (value is None and (other.strip() or not self.is_summary)):
-            return None
-        if self.is_summary:
-            return Node(depth, name, round(gpu_us * 1000), invocations=None if value is None else round(value))
-        cpu_ns = round((value or 0) * 1000)
-        return Node(depth, name, round(gpu_us * 1000), cpu_ns or None, row.get("trace", "").strip() or None)
+        return bool(indent)
 
     def tree(self) -> Tree:
         """A cut between two roots leaves every sum right, except that of the roots' shares."""
         roots = sum(not node.depth for node in self.nodes)
         lacks_roots = self.percent < 100 - 0.01 * (roots + 1) if "pct_cuda" in self.columns else self.may_be_cut
         return Tree(self.nodes, self.is_summary, has_lost_rows=lacks_roots or bool(self.bad_lines))
-
-
-def _number(cell: str) -> float | None:
-    """Every number has two decimals, so one that was cut short is not mistaken for a smaller one."""
-    return float(number[1]) if (number := _NUMBER.fullmatch(cell)) else None
 
 
 class Log:
@@ -87,7 +88,7 @@ class Log:
         self._bad_lines: list[int] = []
         lines = text.split("\n")
         for number, line in enumerate(lines, 1):
-            if "cuda_time_us" in line and (header := HEADER.search(line)):
+            if "| cuda_time_us" in line and (header := HEADER.search(line)):
                 self._open_table(line, header.start(), number)
             elif not (self._table and self._table.add(line, number)):
                 self._read_prose(line)

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from msgspec import Struct
+
 CUT = "..."
 _ROUNDING_NS = 5  # times are printed in hundredths of a microsecond
 _COPIES = ("Memcpy", "Memset")
@@ -12,8 +14,9 @@ _MODULE_NAME = re.compile(r"[A-Z][A-Za-z0-9]*(?:$|\(\w+=)")
 _LAYER_CLASS = re.compile(r"Layer(?!Norm)|Block")
 
 
-@dataclass(slots=True, eq=False)
-class Node:
+class Node(Struct, eq=False, gc=False):
+    """It refers only upwards, so the garbage collector need not follow it."""
+
     depth: int
     name: str
     total_ns: int
@@ -23,35 +26,31 @@ class Node:
     # The rest is filled in by `Tree`.
     position: int = 0
     parent: "Node | None" = None
-    children: list["Node"] = field(default_factory=list)
+    child_count: int = 0
+    holds_modules: bool = False
     self_ns: int = 0
     is_sound: bool = True  # in its place, and accounted for by its children
     kind: str = "module"
+    class_name: str = ""  # of a module
     path: str = ""  # classes of the modules from the root down to this node
+    parent_path: str = ""
     layer: "Layer | None" = None
 
-    @property
-    def is_cut(self) -> bool:
-        return self.name.endswith(CUT)
-
-    @property
-    def class_name(self) -> str:
-        return self.name.partition("(")[0].removesuffix(CUT)
-
-    @property
-    def parent_path(self) -> str:
-        return self.parent.path if self.parent else ""
-
-    @property
-    def path_in_layer(self) -> str:
-        return self.path[len(self.layer.node.path) + 1 :] if self.layer else self.path
+    def rename(self, name: str) -> None:
+        self.name = name
+        if self.kind == "module":
+            self.class_name = _class_of(name)
 
 
-@dataclass(slots=True, frozen=True)
-class Layer:
-    node: Node
+class Layer(Struct, frozen=True, gc=False):
+    position: int  # of its own module
+    path: str
     tower: str
     index: int
+
+
+def _class_of(name: str) -> str:
+    return name.partition("(")[0].removesuffix(CUT)
 
 
 class Tree:
@@ -63,19 +62,10 @@ class Tree:
         self._link()
         self._check_sums()
         self.is_whole = not has_lost_rows and all(node.is_sound for node in self.nodes)
-        for node in self.nodes:
-            node.kind = self._kind(node)
-            node.path = node.parent_path
-            if node.kind == "module":
-                node.path = f"{node.path}.{node.class_name}" if node.path else node.class_name
-                if node.total_ns and not node.children:
-                    node.is_sound = self.is_whole = False
+        self._classify()
         if not is_summary:
             self._number_layers()
-
-    @property
-    def total_ns(self) -> int:
-        return sum(node.total_ns for node in self.nodes if not node.depth)
+        self.total_ns = sum(node.total_ns for node in self.nodes if not node.depth)
 
     def lengthen_names(self, summary: "Tree") -> None:
         """The summary prints 20 more characters of each name, which is often the rest of a shape."""
@@ -84,54 +74,67 @@ class Tree:
             known[node.parent_path].add(node.name)
         longer: dict[tuple[str, str], str] = {}
         for node in self.nodes:
-            if node.is_cut:
+            if node.name.endswith(CUT):
                 key = (node.parent_path, node.name)
                 if key not in longer:
                     stem = node.name.removesuffix(CUT)
                     matches = [name for name in known[node.parent_path] if name.startswith(stem)]
                     longer[key] = matches[0] if len(matches) == 1 else node.name
-                node.name = longer[key]
+                node.rename(longer[key])
 
     def _link(self) -> None:
         open_nodes: list[Node] = []
         for position, node in enumerate(self.nodes):
-            while open_nodes and open_nodes[-1].depth >= node.depth:
+            depth = node.depth
+            while open_nodes and open_nodes[-1].depth >= depth:
                 open_nodes.pop()
-            node.position = position
+            node.position, node.self_ns = position, node.total_ns
             if open_nodes:
-                node.parent = open_nodes[-1]
-                node.parent.children.append(node)
-            node.is_sound = node.depth == len(open_nodes)
+                node.parent = parent = open_nodes[-1]
+                parent.child_count += 1
+                parent.self_ns -= node.total_ns
+            node.is_sound = depth == len(open_nodes)
             open_nodes.append(node)
 
     def _check_sums(self) -> None:
         for node in self.nodes:
-            rest = node.total_ns - sum(child.total_ns for child in node.children)
-            if not node.children:
-                node.self_ns = rest
-            elif abs(rest) > _ROUNDING_NS * (len(node.children) + 1):
-                node.self_ns, node.is_sound = max(rest, 0), False
+            if node.child_count and node.self_ns:
+                if abs(node.self_ns) > _ROUNDING_NS * (node.child_count + 1):
+                    node.self_ns, node.is_sound = max(node.self_ns, 0), False
+                else:
+                    node.self_ns = 0
 
-    def _kind(self, node: Node) -> str:
-        if node.children or node.cpu_ns or not node.depth or (self.is_summary and node.invocations is None):
-            return "module"
+    def _classify(self) -> None:
+        for node in self.nodes:
+            parent = node.parent
+            node.path = node.parent_path = above = parent.path if parent is not None else ""
+            if not node.child_count and not self._is_childless_module(node):
+                node.kind = "copy" if node.name.startswith(_COPIES) else "kernel"
+                continue
+            node.class_name = _class_of(node.name)
+            node.path = f"{above}.{node.class_name}" if above else node.class_name
+            if parent is not None:
+                parent.holds_modules = True
+            if node.total_ns and not node.child_count:
+                node.is_sound = self.is_whole = False
+
+    def _is_childless_module(self, node: Node) -> bool:
+        if node.cpu_ns or not node.depth or (self.is_summary and node.invocations is None):
+            return True
         # A module has no children only if it launched nothing, or if they were lost.
-        if not (node.total_ns and self.is_whole) and _MODULE_NAME.match(node.name):
-            return "module"
-        return "copy" if node.name.startswith(_COPIES) else "kernel"
+        return not (node.total_ns and self.is_whole) and bool(_MODULE_NAME.match(node.name))
 
     def _number_layers(self) -> None:
         """A layer is an outermost module that holds other modules, of a class named `...Layer` or `...Block`."""
-        modules = [node for node in self.nodes if node.kind == "module"]
-        containers = {node.parent.class_name for node in modules if node.parent}
-        classes = set(filter(_LAYER_CLASS.search, containers))
+        classes = set(filter(_LAYER_CLASS.search, {node.class_name for node in self.nodes if node.holds_modules}))
         counts: Counter[Node | None] = Counter()
         for node in self.nodes:
-            if node.parent and node.parent.layer:
-                node.layer = node.parent.layer
-            elif node.kind == "module" and node.class_name in classes:
-                node.layer = Layer(node, node.parent_path or "layers", counts[node.parent])
-                counts[node.parent] += 1
+            parent = node.parent
+            if parent is not None and parent.layer is not None:
+                node.layer = parent.layer
+            elif node.class_name in classes:
+                node.layer = Layer(node.position, node.path, node.parent_path or "layers", counts[parent])
+                counts[parent] += 1
 
 
 def _without_repeated_roots(nodes: list[Node]) -> list[Node]:

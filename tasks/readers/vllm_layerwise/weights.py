@@ -1,7 +1,6 @@
 """Weights from the model tree, where a module prints as `Class(weight=dtype[dims], bias=...)`."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 
 from ..tensors import Tensor, role, shape_text, stored_bytes
@@ -16,18 +15,17 @@ def model_tensors(tree: Tree) -> list[Tensor]:
     """Each weight once, even if the step called the model or one of its towers several times."""
     tensors: dict[Tensor, None] = {}
     names: dict[Node | None, str] = {}
-    calls: Counter[tuple[Node | None, str]] = Counter()
-    towers = {ancestor for node in tree.nodes if node.layer and node.layer.node is node for ancestor in _above(node)}
+    calls: dict[tuple[Node | None, str], int] = {}
+    layers = (node for node in tree.nodes if node.layer and node.layer.position == node.position)
+    towers = {ancestor for node in layers for ancestor in _above(node)}
     for node in _trusted_modules(tree):
-        layer = node.layer
-        calls[node.parent, node.class_name] += 1
-        call = calls[node.parent, node.class_name]
-        if layer and layer.node is node:
-            own_name = f"{node.class_name}.{layer.index}"
-        else:  # Siblings of one class are different modules, such as a layer's two norms.
-            is_another = call > 1 and node.parent and node not in towers
-            own_name = f"{node.class_name}#{call}" if is_another else node.class_name
-        names[node] = f"{names[node.parent]}.{own_name}" if node.parent else own_name
+        layer, parent, own_name = node.layer, node.parent, node.class_name
+        call = calls[parent, own_name] = calls.get((parent, own_name), 0) + 1
+        if layer and layer.position == node.position:
+            own_name = f"{own_name}.{layer.index}"
+        elif call > 1 and parent and node not in towers:
+            own_name = f"{own_name}#{call}"  # Siblings of one class are different modules, such as a layer's two norms.
+        names[node] = f"{names[parent]}.{own_name}" if parent else own_name
         tower, index = (layer.tower, layer.index) if layer else (None, None)
         for name, dtype, shape, size in _parameters(node.name):
             component, is_expert = role(f"{_owner(node)}.{name}", layer is not None)
@@ -35,8 +33,14 @@ def model_tensors(tree: Tree) -> list[Tensor]:
     return list(tensors)
 
 
-def component(node: Node) -> str:
-    """The part of the model that a module, or the module that launched a kernel, belongs to."""
+def components(nodes: list[Node]) -> list[str]:
+    """The part of the model that each module, or the module that launched a kernel, belongs to."""
+    places = [(node.path, node.layer and node.layer.path, node.holds_modules) for node in nodes]
+    known = {place: _component(node) for place, node in dict(zip(places, nodes, strict=True)).items()}
+    return [known[place] for place in places]
+
+
+def _component(node: Node) -> str:
     if not node.layer and "LogitsProcessor" in node.path:
         return "output"
     return role(f"{_owner(node)}.weight", node.layer is not None)[0]
@@ -44,15 +48,15 @@ def component(node: Node) -> str:
 
 def _trusted_modules(tree: Tree) -> list[Node]:
     """Up to the first layer that lost rows: it may hold its neighbour's modules, and the later ones be misnumbered."""
-    end = next((node.layer.node.position for node in tree.nodes if node.layer and not node.is_sound), None)
+    end = next((node.layer.position for node in tree.nodes if not node.is_sound and node.layer), None)
     return [node for node in tree.nodes[:end] if node.kind == "module"]
 
 
 def _owner(node: Node) -> str:
     # Outside the layers, the classes above say nothing of the role: `LlamaEmbeddingModel`, `GPT2LMHeadModel`.
     if node.layer:
-        return node.path_in_layer
-    return "" if any(child.kind == "module" for child in node.children) else node.path.rpartition(".")[2]
+        return node.path[len(node.layer.path) + 1 :]
+    return "" if node.holds_modules else node.path.rpartition(".")[2]
 
 
 def _above(node: Node) -> list[Node]:
