@@ -14,7 +14,7 @@ from ..tasks.display import counted, printable
 from ..tasks.errors import PipelineError, WrongCall
 from ..tasks.storage.location import locate
 from . import arguments as given
-from .warm_start import start_importing
+from .warm_start import collect_rarely, start_importing
 
 if TYPE_CHECKING:
     from ..tasks.storage.store import Store
@@ -357,6 +357,7 @@ def _close(summary: "Summary") -> None:
 
 
 def main() -> None:
+    collect_rarely()
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="fleetprof")

@@ -11,7 +11,7 @@ from ..tasks.dataset.filing import regroup
 from ..tasks.dataset.forget import forget
 from ..tasks.dataset.index import Index
 from ..tasks.dataset.logbook import SourceOutcome
-from ..tasks.dataset.publish import Published, create_tables, publish
+from ..tasks.dataset.publish import Published, publish
 from ..tasks.dataset.verify import plan_repair
 from ..tasks.display import counted
 from ..tasks.identity.run_dates import is_plausible
@@ -72,7 +72,6 @@ def recover(dataset: Dataset, request: Request) -> Recovered:
         regroup(dataset)
     resolutions = [*dataset.manifest.resolutions, *filter(None, [request.resolution])]
     dataset.update(rules=request.rules or dataset.manifest.rules, resolutions=list(dict.fromkeys(resolutions)))
-    create_tables(dataset)
     return Recovered({"dates left open": len(dataset.manifest.stale_days)})
 
 

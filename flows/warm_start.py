@@ -1,5 +1,6 @@
 """Local workers are forked from one process that has done their imports, which takes longer than most small jobs."""
 
+import gc
 import os
 from multiprocessing import forkserver
 
@@ -12,6 +13,11 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MIMALLOC_PURGE_DELAY": "10000",  # the same for Arrow, in milliseconds
 }
+
+
+def collect_rarely() -> None:
+    """At its usual pace, the collector spends a fifth of a process's time on modules and reports that all stay."""
+    gc.set_threshold(100_000)
 
 
 def start_importing() -> None:

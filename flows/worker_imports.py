@@ -4,8 +4,10 @@ import gc
 import signal
 from importlib import import_module
 
+from .warm_start import collect_rarely
+
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
-gc.disable()
+collect_rarely()
 for _module in (
     "distributed",
     ".reading",
@@ -16,4 +18,3 @@ for _module in (
 ):
     import_module(_module, __package__)
 gc.freeze()  # The collector then neither scans the modules nor makes each worker copy their pages.
-gc.enable()

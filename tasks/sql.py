@@ -1,7 +1,9 @@
 """Runs DuckDB SQL over Arrow tables."""
 
 import threading
+import warnings
 from collections.abc import Mapping
+from functools import lru_cache
 
 import duckdb
 import pyarrow as pa
@@ -30,11 +32,15 @@ def sql(query: str, parameters: Mapping[str, object] | None = None, /, **tables:
     if not hasattr(_local, "connection"):
         _local.connection = connect(threads=1)  # Dask supplies the parallelism
         _local.connection.execute(_MACROS)
+        _local.parsed = lru_cache(256)(lambda text: _local.connection.extract_statements(text)[0])
     connection: duckdb.DuckDBPyConnection = _local.connection
     for name, table in tables.items():
         connection.register(name, table)
     try:
-        return connection.sql(query, params=parameters).to_arrow_table()
+        with warnings.catch_warnings():
+            # A relation would spare the rows one copy, but binds the query twice, which costs more.
+            warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
+            return connection.execute(_local.parsed(query), parameters).to_arrow_table()
     finally:
         for name in tables:
             connection.unregister(name)

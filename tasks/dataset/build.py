@@ -1,26 +1,42 @@
-"""Derives the tables that span a date, a window of dates, all dates or a model, on a worker."""
+"""Derives the tables that span a date, a window of dates or all dates, on a worker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
+from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas.common import OWNERS
 from ...schemas.declare import RUN_DATE
-from ...schemas.models import MODEL_TENSORS, VARIANT_TENSORS
 from ..derive import registry
 from ..derive.derivation import Derivation, Narrowing, Tables, derive
-from ..derive.registry import TABLES, of_scope
-from ..extract.packs import fetch_facts, unpack
-from ..identity.models import Model, Weights
+from ..derive.registry import TABLES
+from ..digest import number_of
 from ..options import Thresholds
-from ..readers.contract import Capture, Shard
 from ..storage.store import Store
-from .files import Staged, read_file, table_of
-from .units import Built, Unit, stage_unit, with_owners
+from ..workers import WorkerDied
+from .files import Staged, read_file
+from .units import Built, Unit, guarded, stage_unit, with_owners
 
 Inputs = Mapping[tuple[str, str], Staged]  # by the date and the name of each unit
+Need = list[Built] | WorkerDied
+Filter = Callable[[pa.Table], pa.Table]
+
+
+class DatesJob(NamedTuple):
+    names: Sequence[str]  # of derivations with one scope
+    days: Sequence[str]
+    given: Tables  # the inputs that no file holds
+    published: Inputs
+    read_days: Collection[str]
+    store: Store
+    thresholds: Thresholds
+
+    @property
+    def derivations(self) -> list[Derivation]:
+        return [own for own in registry.DERIVATIONS if own.name in self.names]
 
 
 def inputs_of(derivations: Sequence[Derivation]) -> list[str]:
@@ -28,106 +44,82 @@ def inputs_of(derivations: Sequence[Derivation]) -> list[str]:
     return list(dict.fromkeys(name for own in derivations for name in own.inputs if name not in made))
 
 
-def build_dates(
-    units: Sequence[Unit],
-    days: Sequence[str],
-    names: Sequence[str],
-    given: Tables,
-    inputs: Inputs,
-    store: Store,
-    thresholds: Thresholds,
-) -> list[Built]:
-    """Runs the derivations of these names, which have one scope. `given` are inputs that no file holds."""
-    derivations = [own for own in registry.DERIVATIONS if own.name in names]
-    scope, dates = derivations[0].scope, [date.fromisoformat(day) for day in days]
-    tables, owners = dict(given), [OWNERS.empty()]
-    for name in (name for name in inputs_of(derivations) if name not in given):
-        rows = _read(store, name, inputs, _wanted(derivations[0].narrowed.get(name), tables))
-        if set(OWNERS.schema.names) <= set(rows.column_names):
-            owners.append(rows.group_by(OWNERS.schema.names, use_threads=False).aggregate([]))
-        tables[name] = rows.drop_columns(
-            [*TABLES[name].added * (scope != "history"), *[RUN_DATE.name] * (scope == "date")]
-        )
-    made = derive(derivations, tables, thresholds, **({"dates": dates} if scope != "date" else {}))
+def build_dates(job: DatesJob, units: Sequence[Unit], *needs: Need) -> list[Built]:
+    if job.derivations[0].scope != "date" or len(units) == 1:
+        return stage_shards(job, units, _derived(job, needs, lambda rows: rows))
+    jobs = ((job._replace(days=[unit.day], read_days=[unit.day]), [unit]) for unit in units)
+    return [built for one, own in jobs for built in guarded(partial(build_dates, one, own), own, *needs)]
+
+
+def derive_shard(job: DatesJob, number: int, count: int, *needs: Need) -> Tables | Exception:
+    """The outputs for a share of the values of the derivation's `split_by`."""
+
+    def in_shard(rows: pa.Table) -> pa.Table:
+        column = rows[job.derivations[0].split_by]
+        values = [value for value in column.unique().to_pylist() if number_of(value) % count == number]
+        return rows.filter(pc.is_in(column, pa.array(values, column.type)))
+
+    try:
+        return _derived(job, needs, in_shard)
+    except Exception as error:
+        return error
+
+
+def stage_shards(job: DatesJob, units: Sequence[Unit], *shards: Tables | Exception | WorkerDied) -> list[Built]:
+    whole = []
+    for shard in shards:
+        if not isinstance(shard, dict):
+            raise shard if isinstance(shard, Exception) else MemoryError("workers keep dying on them")
+        whole.append(shard)
+    names = {name for shard in whole for name in shard}
+    made = {name: pa.concat_tables(shard[name] for shard in whole if name in shard) for name in names}
 
     def of_unit(unit: Unit) -> Tables:
-        outputs = {name: made[name] for name in _outputs_of(derivations)}
-        if scope == "window":
-            own = pc.field(RUN_DATE.name) == date.fromisoformat(unit.day)
-            outputs = {name: rows.filter(own).drop_columns(RUN_DATE.name) for name, rows in outputs.items()}
-        return with_owners(outputs, all_owners)
+        if job.derivations[0].scope != "window":
+            return made
+        day = date.fromisoformat(unit.day)
+        own = {name: rows.filter(pc.equal(rows[RUN_DATE.name], day)) for name, rows in made.items()}
+        # Without dictionaries, or each date's file would hold the others' strings.
+        return {name: TABLES[name].conform(rows.drop_columns(RUN_DATE.name)) for name, rows in own.items() if rows}
 
-    all_owners = pa.concat_tables(owners).combine_chunks()
-    return [stage_unit(store, unit, of_unit(unit)) for unit in units]
+    return job.store.each(lambda unit: stage_unit(job.store, unit, of_unit(unit)), units)
 
 
-def build_models(
-    units: Sequence[Unit], models: Mapping[str, Model], store: Store, thresholds: Thresholds
-) -> list[Built]:
-    places = [weights.facts for model in models.values() for files in model.variants.values() for weights in files]
-    stored, built = fetch_facts(store, places), []
-    for unit in units:
-        model = models.get(unit.partition, Model("", {}))
-        lost = [digest for digest, files in model.variants.items() if any(own.facts not in stored for own in files)]
-        tensors = [
-            _variant(model.name, digest, files, [unpack(own.facts, stored[own.facts])[own.position] for own in files])
-            for digest, files in model.variants.items()
-            if digest not in lost
-        ]
-        inputs = {VARIANT_TENSORS.name: pa.concat_tables([VARIANT_TENSORS.empty(), *tensors])}
-        made = derive(of_scope("model"), inputs, thresholds)
-        for name in (name for name in unit.published if lost and table_of(name) in made):
-            rows = TABLES[table_of(name)].conform(read_file(store, name))
-            kept = [
-                rows.filter(pc.ends_with(rows["variant"], digest[:8]))
-                for digest in lost
-                if "variant" in rows.column_names
-            ]
-            made[table_of(name)] = pa.concat_tables([made[table_of(name)], *kept])
-        built.append(
-            stage_unit(store, unit, {name: made[name] for name in _outputs_of(of_scope("model")) if name in TABLES})
-        )
-    return built
+def _derived(job: DatesJob, needs: Sequence[Need], in_shard: Filter) -> Tables:
+    """The published outputs. Staged files stand in for those that they will replace."""
+    built = (own for need in needs if not isinstance(need, WorkerDied) for own in need)
+    inputs = {**job.published, **{(own.unit.partition, own.unit.name): own.staged for own in built}}
+    inputs = {unit: inputs[unit] for unit in sorted(inputs) if unit[0] in job.read_days}
+    derivations, tables, owners = job.derivations, dict(job.given), [OWNERS.empty()]
+    scope, dates = derivations[0].scope, [date.fromisoformat(day) for day in job.days]
+    for name in (name for name in inputs_of(derivations) if name not in job.given):
+        narrowing = derivations[0].narrowed.get(name)
+        rows = _read(job.store, name, inputs, _narrowed(narrowing, tables) if narrowing else in_shard)
+        if set(OWNERS.schema.names) <= set(rows.column_names) and rows:
+            owners.append(rows.select(OWNERS.schema.names))
+        hidden = [*TABLES[name].added * (scope != "history"), *[RUN_DATE.name] * (scope == "date")]
+        tables[name] = rows.drop_columns(hidden)
+    made = derive(derivations, tables, job.thresholds, **({"dates": dates} if scope != "date" else {}))
+    return with_owners({name: made[name] for name in _outputs_of(derivations)}, pa.concat_tables(owners))
 
 
 def _outputs_of(derivations: Sequence[Derivation]) -> list[str]:
     return [table.name for derivation in derivations for table in derivation.outputs]
 
 
-def _wanted(narrowing: Narrowing | None, tables: Tables) -> pc.Expression | bool:
-    if narrowing is None:
-        return True
+def _narrowed(narrowing: Narrowing, tables: Tables) -> Filter | None:
+    """None if it leaves no row."""
     values = pa.concat_arrays([tables[name][narrowing.column].unique().drop_null() for name in narrowing.inputs])
-    return bool(len(values)) and pc.field(narrowing.column).isin(values)
+    return (lambda rows: rows.filter(pc.is_in(rows[narrowing.column], values))) if len(values) else None
 
 
-def _read(store: Store, table: str, inputs: Inputs, wanted: pc.Expression | bool) -> pa.Table:
+def _read(store: Store, table: str, inputs: Inputs, wanted: Filter | None) -> pa.Table:
     """With a `run_date` column."""
 
     def read(file: tuple[str, str]) -> pa.Table:
-        rows = TABLES[table].conform(read_file(store, file[1]))
-        rows = rows if wanted is True else rows.filter(wanted)
+        assert wanted
+        rows = wanted(TABLES[table].conform(read_file(store, file[1])))
         return rows.append_column(RUN_DATE.name, pa.repeat(date.fromisoformat(file[0]), rows.num_rows))
 
-    files = [(day, place) for (day, _), staged in sorted(inputs.items()) for place in staged.places(table)]
-    return pa.concat_tables(
-        [TABLES[table].dated.empty(), *store.each(read, files * (wanted is not False))]
-    ).combine_chunks()
-
-
-def _variant(model: str, digest: str, files: Sequence[Weights], captures: Sequence[Capture]) -> pa.Table:
-    shards = [capture.about.shard or Shard() for capture in captures]
-    gaps = [shard.missing for shard in shards if shard.missing]
-    if files[0].file_of and len(files) < files[0].file_of[1]:
-        gaps.insert(0, f"only {len(files)} of its {files[0].file_of[1]} files were read")
-    tensors = pa.concat_tables(capture.tables[MODEL_TENSORS.name] for capture in captures)
-    shared = {
-        "model": model,
-        "digest": digest,
-        "tensor_parallel_size": shards[0].tensor_parallel_size,
-        "missing": "; ".join(dict.fromkeys(gaps)) or None,
-    }
-    return VARIANT_TENSORS.from_columns(
-        **{column.name: tensors[column.name] for column in MODEL_TENSORS.columns},
-        **{name: [value] * len(tensors) for name, value in shared.items()},
-    )
+    files = [(day, place) for (day, _), staged in inputs.items() for place in staged.places(table) if wanted]
+    return pa.concat_tables([TABLES[table].dated.empty(), *store.each(read, files)]).combine_chunks()

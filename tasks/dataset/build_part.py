@@ -1,149 +1,169 @@
-"""Derives one part on a worker: stored facts in, one staged file for each table out."""
+"""Derives parts on a worker: stored facts in, one staged file for each part and table out.
 
-from collections.abc import Callable, Collection, Sequence
-from typing import TypeVar
+The derivations take about the same weight of reports at a time: a slice of a large part, or many small parts.
+"""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...schemas.common import OWNERS
 from ...schemas.runs import REPORTS, RUNS
-from ..derive.derivation import Tables, derive
-from ..derive.describe import describe_reports, describe_runs, first_runs
-from ..derive.gather import gathered
-from ..derive.interpret import interpreted
-from ..derive.registry import TABLES, of_scope
-from ..digest import digest_of
+from ..derive.derivation import Tables
+from ..derive.describe import describe_reports, first_runs
+from ..derive.registry import TABLES
 from ..display import counted
-from ..extract.packs import fetch_facts, unpack
-from ..identity.hosts import aliases_of, node_named
+from ..identity.captures import grouped
+from ..identity.hosts import aliases_of
 from ..identity.placed import Placed
-from ..identity.runs import Run, name_nodes, runs_of
+from ..identity.runs import Run
 from ..options import Rules
-from ..readers.contract import Capture
 from ..storage.store import Store
+from .files import ParquetFiles, file_name
 from .kept import Kept, kept_rows, of_absent_plugins
 from .manifest import Files, Receipt
 from .objects import load_object
-from .units import Built, Unit, stage_unit, with_owners
-
-Item = TypeVar("Item")
-
-FACTS_LOST = "its stored facts are missing or damaged; the next run that lists the file reads it again"
+from .parts import WEIGHT_AT_ONCE, weight_of
+from .slices import FACTS_LOST, Broke, Slice, load_slices, tables_of
+from .units import Built, Unit, guarded, stage_written, with_owners
 
 
-def build_part(
-    unit: Unit, reports_object: str | None, givers: Sequence[Files], store: Store, rules: Rules
-) -> list[Built]:
-    """A run that cannot be derived keeps its published rows, which may lie in the files of `givers`."""
-    reports: list[Placed] = load_object(store, reports_object, list[Placed]) if reports_object else []
-    part = _Part(unit.partition, rules)
-    faults = part.load(store, reports)
-    lost = [placed.report for placed in reports if faults.get(placed.uri) == FACTS_LOST]
-
-    def attempt() -> tuple[Kept, list[Run], Tables]:
-        kept = kept_rows(store, [unit.published, *givers], reports, faults)
-        runs = part.runs([p for p in reports if p.uri not in faults and p.uri not in kept.runs], kept.runs.values())
-        return kept, runs, part.tables(runs)
-
-    try:
-        kept, runs, tables = attempt()
-    except _Broke:
-        faults |= part.culprits([placed for placed in reports if placed.uri not in faults])
-        kept, runs, tables = attempt()
-    failures = {uri: cause for uri, cause in faults.items() if uri not in kept.runs}
-    tables[REPORTS.name] = describe_reports(reports, kept.runs | first_runs(runs), failures, rules.hosts)
-    owners = [tables.get(OWNERS.name, OWNERS.empty()), kept.tables.get(RUNS.name, OWNERS.empty())]
-    tables = with_owners(tables, pa.concat_tables(own.select(OWNERS.schema.names) for own in owners))
-    for name, rows in kept.tables.items():
-        tables[name] = pa.concat_tables([TABLES[name].conform(tables[name]), rows]) if name in tables else rows
-
-    built = stage_unit(
-        store, unit, tables, of_absent_plugins(store, unit, {*kept.runs.values(), *(r.run_id for r in runs)})
-    )
-    names = sorted(part.mapped_names)
-    # Lost facts stay lost, but a derivation's error may pass.
-    built.receipt = Receipt(
-        unit.digest(rules.hosts, names) if len(faults) == len(lost) else "", built.receipt.files, names
-    )
-    built.failures, built.lost = failures, [report.archive or report.uri for report in lost]
-    if held := sorted(faults.keys() & kept.runs.keys()):
-        built.error = (
-            f"{counted(len(set(kept.runs.values())), 'run')} of {unit.partition} kept the rows published earlier: "
-            f"{held[0].removeprefix('file://')}: {faults[held[0]]}"
-        )
-    return [built]
+class Order(NamedTuple):
+    unit: Unit
+    reports_object: str | None
+    givers: Sequence[Files]  # where else the published rows of its runs may lie
 
 
-class _Broke(Exception):
-    """A derivation raised. The message says so of a report."""
+def build_parts(orders: Sequence[Order], store: Store, rules: Rules) -> list[Built]:
+    """What fails costs only its own part."""
+    built = guarded(partial(_build, orders, store, rules), [order.unit for order in orders])
+    if len(orders) > 1 and built[0].has_failed:
+        return [own for order in orders for own in build_parts([order], store, rules)]
+    return built
+
+
+def _build(orders: Sequence[Order], store: Store, rules: Rules) -> list[Built]:
+    """A run that cannot be derived keeps its published rows, which takes its part a second pass."""
+    parts = left = store.each(lambda order: _Part(order, store, rules), orders)
+    while left:
+        for batch in _batches(left):
+            _derive(batch, store, rules)
+        left = [part for part in left if part.starts_over()]
+    return store.each(_Part.staged, parts)
 
 
 class _Part:
-    def __init__(self, day: str, rules: Rules) -> None:
-        self._day = day
-        self._rules = rules
-        self._captures: dict[str, list[Capture]] = {}
-        self.mapped_names: set[str] = set()
+    def __init__(self, order: Order, store: Store, rules: Rules) -> None:
+        self._order, self._store, self._rules = order, store, rules
+        self._reports: list[Placed] = []
+        if order.reports_object:
+            self._reports = load_object(store, order.reports_object, list[Placed])
+        self._faults: dict[str, str] = {}  # by URI, why a report's facts cannot be used
+        self._mapped_names: set[str] = set()
+        self._start(Kept({}, {}))
 
-    def load(self, store: Store, reports: Sequence[Placed]) -> dict[str, str]:
-        """Returns, by URI, why a report's facts cannot be used."""
-        places = {placed.uri: placed.report.facts for placed in reports if placed.is_counted and placed.report.facts}
-        stored, faults = fetch_facts(store, list(places.values())), {}
-        for uri, at in places.items():
-            if at not in stored:
-                faults[uri] = FACTS_LOST
-                continue
-            try:
-                self._captures[uri] = [interpreted(own, self._rules.patterns) for own in unpack(at, stored.pop(at))]
-            except MemoryError:
-                raise
-            except Exception as error:
-                faults[uri] = _cause(error)
-        for placed in reports if self._rules.hosts else ():
-            self.mapped_names.update(aliases_of(placed.label("node"), placed.label("pod")))
-        return faults
+    def _start(self, kept: Kept) -> None:
+        self._kept, self._files, self._known_faults = kept, ParquetFiles(), len(self._faults)
+        self._first_runs, self._run_ids = dict(kept.runs), set(kept.runs.values())
+        self._owners = [OWNERS.empty()]
 
-    def runs(self, reports: Sequence[Placed], taken_ids: Collection[str] = ()) -> list[Run]:
-        runs, taken = runs_of(reports), set(taken_ids)
-        for run in runs:
-            while run.run_id in taken:
-                run.run_id = digest_of(run.run_id)
-            self.mapped_names.update(name_nodes(run, self._rules.hosts))
-        return runs
+    def starts_over(self) -> bool:
+        if len(self._faults) == self._known_faults:
+            return False
+        unit, _, givers = self._order
+        self._start(kept_rows(self._store, [unit.published, *givers], self._reports, self._faults))
+        return True
 
-    def tables(self, runs: Sequence[Run]) -> Tables:
-        try:
-            inputs = gathered(runs, self._captures, self._node_named) | describe_runs(runs, self._captures)
-            return derive(of_scope("run"), inputs, self._rules.thresholds) if runs else {}
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise _Broke(_cause(error)) from error
+    def families(self) -> list[list[Placed]]:
+        left_out = self._faults.keys() | self._kept.runs.keys()
+        return grouped((p for p in self._reports if p.is_counted and p.uri not in left_out), lambda p: p.family)
 
-    def culprits(self, reports: Sequence[Placed]) -> dict[str, str]:
-        """By URI, the reports that break a derivation: alone if that is enough, else with their whole run."""
-        culprits: dict[str, str] = {}
-        for runs, _ in _breaking(self.runs(reports), self.tables):
-            own = list({r.placed.uri: r.placed for run in runs for r in run.renderings}.values())
-            for some, cause in _breaking(own, lambda some: self.tables(self.runs(some))):
-                culprits |= {placed.uri: cause for placed in some}
-        return culprits
+    def slice_of(self, reports: Sequence[Placed]) -> Slice:
+        return Slice(reports, self._rules, set(self._kept.runs.values()), self._faults, self._mapped_names)
 
-    def _node_named(self, host: str) -> str:
-        self.mapped_names.update(aliases_of(host, None) if self._rules.hosts else ())
-        return node_named(host, None, self._rules.hosts, self._day) or host
+    def add(self, runs: Sequence[Run], tables: Mapping[str, pa.Table]) -> None:
+        self._first_runs |= first_runs(runs)
+        self._run_ids.update(run.run_id for run in runs)
+        self._owners += [OWNERS.conform(tables[RUNS.name].select(OWNERS.schema.names))] if RUNS.name in tables else []
+        for name, rows in tables.items():
+            self._files.append(file_name(TABLES[name], self._order.unit.partition, self._order.unit.name), rows)
+
+    def staged(self) -> Built:
+        unit, faults, kept, hosts = self._order.unit, self._faults, self._kept, self._rules.hosts
+        failures = {uri: cause for uri, cause in faults.items() if uri not in kept.runs}
+        reports = {REPORTS.name: describe_reports(self._reports, self._first_runs, failures, hosts)}
+        self.add([], kept.tables)
+        self.add([], with_owners(reports, pa.concat_tables(self._owners)))
+        for name, rows in of_absent_plugins(self._store, unit, self._run_ids).items():
+            self._files.append(name, rows)
+
+        built = stage_written(self._store, unit, self._files)
+        lost = [placed.report for placed in self._reports if faults.get(placed.uri) == FACTS_LOST]
+        labelled = (aliases_of(placed.label("node"), placed.label("pod")) for placed in self._reports if hosts)
+        names = sorted(self._mapped_names.union(*labelled))
+        # Lost facts stay lost, but a derivation's error may pass.
+        built.receipt = Receipt(
+            unit.digest(hosts, names) if len(faults) == len(lost) else "", built.receipt.files, names
+        )
+        built.failures, built.lost = failures, [report.archive or report.uri for report in lost]
+        if held := sorted(faults.keys() & kept.runs.keys()):
+            built.error = (
+                f"{counted(len(set(kept.runs.values())), 'run')} of {unit.partition} kept the rows published earlier: "
+                f"{held[0].removeprefix('file://')}: {faults[held[0]]}"
+            )
+        return built
 
 
-def _breaking(items: Sequence[Item], attempt: Callable[[Sequence[Item]], object]) -> list[tuple[Sequence[Item], str]]:
-    """By halving, the smallest groups of items that `attempt` breaks on, with the cause."""
+def _batches(parts: Sequence[_Part]) -> Iterator[dict[_Part, list[Placed]]]:
+    """Whole families, in batches of even weight."""
+    families = [(part, family, sum(map(weight_of, family))) for part in parts for family in part.families()]
+    total = sum(weight for _, _, weight in families)
+    target = total / max(1, ceil(total / WEIGHT_AT_ONCE))
+    batch, load = defaultdict[_Part, list[Placed]](list), 0
+    for part, family, weight in families:
+        if load >= target:
+            yield batch
+            batch, load = defaultdict(list), 0
+        batch[part] += family
+        load += weight
+    yield from filter(None, [batch])
+
+
+def _derive(batch: Mapping[_Part, Sequence[Placed]], store: Store, rules: Rules) -> None:
+    slices = {part: part.slice_of(reports) for part, reports in batch.items()}
+    load_slices(store, list(slices.values()))
+    runs = {part: own.runs() for part, own in slices.items()}
     try:
-        attempt(items)
-    except _Broke as broke:
-        middle = len(items) // 2
-        smaller = _breaking(items[:middle], attempt) + _breaking(items[middle:], attempt) if middle else []
-        return smaller or [(items, str(broke))]
-    return []
+        tables = tables_of([(slices[part], own) for part, own in runs.items()], rules)
+    except Broke:
+        if len(slices) > 1:
+            raise
+        ((part, only),) = slices.items()
+        if only.blame():
+            return
+        tables = tables_of([(only, runs[part])], rules)
+    tables = with_owners(tables, tables.get(OWNERS.name, OWNERS.empty()))
+    for (part, own), rows in zip(runs.items(), _apart(tables, list(runs.values())), strict=True):
+        part.add(own, rows)
 
 
-def _cause(error: Exception) -> str:
-    return f"its tables could not be derived: {type(error).__name__}: {str(error).partition(chr(10))[0][:300]}"
+def _apart(tables: Tables, groups: Sequence[Sequence[Run]]) -> list[Tables]:
+    """The rows of each group of runs."""
+    if len(groups) == 1:
+        return [tables]
+    run_ids = pa.array([run.run_id for runs in groups for run in runs], pa.string())
+    group_of = np.repeat(np.arange(len(groups)), [len(runs) for runs in groups])
+    apart: list[Tables] = [{} for _ in groups]
+    for name, rows in ((name, rows) for name, rows in tables.items() if rows):
+        group = group_of[pc.index_in(rows["run_id"].cast(pa.string()), run_ids).to_numpy()]
+        # Without dictionaries, or each part's file would hold the others' strings.
+        in_order, counts = TABLES[name].conform(rows).take(np.argsort(group, kind="stable")), np.bincount(group)
+        for own, end, count in zip(apart, np.cumsum(counts), counts, strict=False):
+            own[name] = in_order.slice(end - count, count)
+    return apart

@@ -16,7 +16,7 @@ from .commit import Dataset
 from .index import DayIndex, Index, content_number
 from .manifest import Day, Ledger, Pending
 from .objects import load_object, places_of, save_object
-from .parts import assign_parts
+from .parts import assign_parts, weight_of
 from .tying import changed_ties
 
 Parts = dict[str, list[Placed]]
@@ -151,6 +151,7 @@ class Catalog:
             receipts=own.ledger.receipts,
             giving=sorted(giving.union(own.ledger.giving) & own.ledger.receipts.keys()),
             packs=sorted({placed.report.facts.pack for placed in reports if placed.report.facts}),
+            weights={name: sum(map(weight_of, part)) for name, part in parts.items()},
         )
         index = DayIndex.of(
             reports, own.forgotten, load_object(store, before.index, DayIndex) if before else DayIndex()

@@ -1,5 +1,6 @@
 """The dataset's Parquet files."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 from ...schemas.declare import RUN_DATE, Table
 from ..digest import checksum
 from ..errors import NotFound
-from ..storage.store import Store, staging_name
+from ..storage.store import Store
 from .manifest import FileRecord, Files
 
 WHOLE = "all"  # the stem of a partition's only file
@@ -43,21 +44,44 @@ def placeholder_name(table: Table) -> str:
     return file_name(table, "1970-01-01" if table.partition is RUN_DATE else "none", "empty")
 
 
+class ParquetFiles:
+    """Files in memory, to which rows are appended. Encoded, they take a small share of the rows' room."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[pq.ParquetWriter, pa.BufferOutputStream]] = {}
+        self._row_counts: Counter[str] = Counter()
+
+    def append(self, name: str, rows: pa.Table, even_if_empty: bool = False) -> None:
+        if not (rows or even_if_empty):
+            return
+        if name not in self._open:
+            sink = pa.BufferOutputStream()
+            self._open[name] = pq.ParquetWriter(sink, rows.schema, **_PARQUET_OPTIONS), sink
+        writer = self._open[name][0]
+        writer.write_table(rows if rows.schema == writer.schema else rows.cast(writer.schema))
+        self._row_counts[name] += rows.num_rows
+
+    def stage(self, store: Store, published: Files) -> Staged:
+        """A file that would be the same as the published one is not written."""
+        moves = {}
+
+        def stage(name: str) -> tuple[str, FileRecord]:
+            writer, sink = self._open.pop(name)
+            writer.close()
+            data = sink.getvalue().to_pybytes()
+            record = FileRecord(len(data), self._row_counts[name], checksum(data))
+            if record != published.get(name):
+                moves[name] = store.stage(data)
+            return name, record
+
+        return Staged(dict(store.each(stage, list(self._open))), moves)
+
+
 def stage_files(store: Store, contents: Mapping[str, pa.Table], published: Files) -> Staged:
-    """A file that would be the same as the published one is not written."""
-    moves = {}
-
-    def stage(name: str) -> tuple[str, FileRecord]:
-        sink = pa.BufferOutputStream()
-        pq.write_table(contents[name], sink, **_PARQUET_OPTIONS)
-        data = sink.getvalue().to_pybytes()
-        record = FileRecord(len(data), contents[name].num_rows, checksum(data))
-        if record != published.get(name):
-            moves[name] = staging_name()
-            store.write(moves[name], data)
-        return name, record
-
-    return Staged(dict(store.each(stage, contents)), moves)
+    files = ParquetFiles()
+    for name, rows in contents.items():
+        files.append(name, rows, even_if_empty=True)
+    return files.stage(store, published)
 
 
 def read_file(store: Store, name: str) -> pa.Table:

@@ -42,6 +42,7 @@ class Ledger(msgspec.Struct, frozen=True):
     receipts: dict[str, Receipt] = {}  # by part, and by scope for the tables that span the date
     giving: list[str] = []  # parts whose published files hold rows that now belong to another
     packs: list[str] = []
+    weights: dict[str, int] = {}  # by part, about the bytes of its facts
 
 
 class Day(msgspec.Struct, frozen=True):

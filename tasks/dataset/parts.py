@@ -8,7 +8,8 @@ from ..options import MIB
 
 MAX_PARTS = 64
 _PLANNED_PARTS = 56
-_PART_BYTES = 96 * MIB  # of facts; enough to make the derivations' fixed cost small
+_PART_BYTES = 48 * MIB  # of facts; enough to make the derivations' fixed cost small
+WEIGHT_AT_ONCE = 64 * MIB  # a worker needs about five times as much
 _BYTES_PER_REPORT = 40_000  # what a worker needs for a report, however small
 
 
@@ -16,8 +17,7 @@ def assign_parts(reports: Sequence[Placed], earlier: Mapping[str, str], reports_
     """Each family's part. A family stays where it is, so a late rank rewrites only its own part."""
     sizes: Counter[str] = Counter()
     for placed in reports:
-        facts = placed.report.facts
-        sizes[placed.family] += _BYTES_PER_REPORT + facts.inflated if facts else _BYTES_PER_REPORT // 16
+        sizes[placed.family] += weight_of(placed)
     parts = {family: earlier[family] for family in sizes if family in earlier}
     loads = dict.fromkeys((f"part-{number:02d}" for number in range(MAX_PARTS)), 0)
     for family, part in parts.items():
@@ -33,6 +33,11 @@ def assign_parts(reports: Sequence[Placed], earlier: Mapping[str, str], reports_
         parts[family] = filling
         loads[filling] += sizes[family]
     return parts
+
+
+def weight_of(placed: Placed) -> int:
+    facts = placed.report.facts
+    return _BYTES_PER_REPORT + facts.inflated if facts else _BYTES_PER_REPORT // 16
 
 
 def is_part(name: str) -> bool:

@@ -1,9 +1,10 @@
 """Works out which units are stale, and lays them out as one graph of tasks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from datetime import date
 from functools import partial
+from itertools import repeat
 from typing import NamedTuple, TypeVar
 
 from .. import identity
@@ -11,29 +12,32 @@ from ..derive import interpret, registry
 from ..derive.derivation import Derivation, Scope, Tables, recipe_of
 from ..derive.registry import TABLES, of_scope
 from ..digest import digest_of
-from ..errors import NotFound, PipelineError
 from ..identity.models import Model
 from ..identity.run_dates import is_plausible
-from ..options import Rules
-from ..workers import Task, WorkerDied
-from .build import Inputs, build_dates, build_models, inputs_of
-from .build_part import build_part
+from ..options import MIB, Rules
+from ..workers import Task
+from .build import DatesJob, Inputs, build_dates, derive_shard, inputs_of, stage_shards
+from .build_model import build_models
+from .build_part import Order, build_parts
 from .commit import Dataset
 from .files import WHOLE, Staged, partition_of, table_of
 from .manifest import Files, Ledger, Receipt
-from .parts import is_part
-from .units import Built, Unit
+from .parts import WEIGHT_AT_ONCE, is_part
+from .units import Built, Unit, guarded
 
 Build = Callable[..., list[Built]]
 Item = TypeVar("Item")
 
 _SCOPES_DERIVED_TOGETHER: tuple[Scope, ...] = ("run", "date", "model")
-_WINDOW_DAYS_AT_ONCE = 32
+_DATES_AT_ONCE = 64
+_DATES_WEIGHT_AT_ONCE = 2048 * MIB  # of facts, of which the tables that span dates read a small share
+_ROWS_PER_SHARD = 1_000_000
+_WEIGHT_PER_ROW = 20_000
 _MODELS_AT_ONCE = 16
 
 
 class Step(NamedTuple):
-    units: Sequence[Unit]
+    units: Sequence[Unit]  # none if it only feeds another
     task: Task
 
 
@@ -61,40 +65,47 @@ class Plan:
         self.steps: dict[str, Step] = {}
         self.ledgers: dict[str, Ledger] = {}
         self._load(_within(self._manifest.days, days, range(-1, 2)))
-        for day in sorted(days):
-            self._add_parts(day)
-            self._add_dates("date", of_scope("date"), [day])
+        self._add_parts(sorted(days))
+        self._add_dates("date", of_scope("date"), sorted(days))
         for derivation in of_scope("window"):
             changed = {*days, *(day for day, table in self._writers if table in derivation.inputs)}
             reached = _within(self._manifest.days, changed, range(-derivation.later_days, derivation.window_days + 1))
-            for some in _chunks(reached, _WINDOW_DAYS_AT_ONCE):
-                self._add_dates(derivation.name, [derivation], some)
+            self._add_dates(derivation.name, [derivation], reached)
         for derivation in of_scope("history"):
             self._add_history(derivation)
         self._add_models(models)
 
-    def _add_parts(self, day: str) -> None:
+    def _add_parts(self, days: Sequence[str]) -> None:
+        later = {table.name for own in registry.DERIVATIONS if own.scope != "run" for table in own.outputs}
+        outputs = [table for own in of_scope("run") for table in own.outputs if table.name in TABLES]
+        can_share = all("run_id" in table.schema.names for table in outputs)  # Or parts' rows cannot be told apart.
+        orders = [order for day in days for order in self._stale_parts(day)]
+        weights = [self.ledgers[own.unit.day].weights.get(own.unit.name, 0) for own in orders]
+        for some in _chunks(orders, _DATES_AT_ONCE if can_share else 1, weights, WEIGHT_AT_ONCE):
+            build = partial(build_parts, some, self._dataset.store, self._manifest.rules)
+            key = f"part-{some[0].unit.day}-{some[0].unit.name[-2:]}"
+            self._add(key, [order.unit for order in some], build, (), TABLES.keys() - later)
+
+    def _stale_parts(self, day: str) -> Iterator[Order]:
         ledger, near = self.ledgers[day], _within(self.ledgers, [day], range(-1, 2))
         givers = {(d, name): self.ledgers[d].receipts[name].files for d in near for name in self.ledgers[d].giving}
-        later = {table.name for own in registry.DERIVATIONS if own.scope != "run" for table in own.outputs}
         for name in sorted(ledger.parts.keys() | filter(is_part, ledger.receipts)):
             unit, is_stale = self._unit(day, name, self._recipes["run"], ledger.parts.get(name))
             if is_stale:
-                others = [files for place, files in givers.items() if place != (day, name)]
-                build = partial(
-                    build_part, unit, ledger.parts.get(name), others, self._dataset.store, self._manifest.rules
-                )
-                self._add(f"part-{day}-{name[-2:]}", [unit], build, (), TABLES.keys() - later)
+                yield Order(unit, ledger.parts.get(name), [files for at, files in givers.items() if at != (day, name)])
 
     def _add_dates(self, name: str, derivations: Sequence[Derivation], days: Sequence[str]) -> None:
-        around = range(-derivations[0].window_days, derivations[0].later_days + 1)
-        read, tables = _within(self._manifest.days, days, around), inputs_of(derivations)
-        self._load(read)
-        changed = [day for day in read if self._needs([day], tables)]
-        reached = set(_within(days, changed, range(-around[-1], -around[0] + 1)))
+        around, tables = range(-derivations[0].window_days, derivations[0].later_days + 1), inputs_of(derivations)
+        self._load(days)
+        changed = {day for day, table in self._writers if day and table in tables}
+        reached = set(_within(set(days), changed, range(-around[-1], -around[0] + 1)))
         planned = (self._unit(day, name, self._recipes[name]) for day in days)
-        if units := [unit for unit, is_stale in planned if is_stale or unit.day in reached]:
-            self._add_reader(f"{name}-{units[0].day}", units, derivations, read, {})
+        units = [unit for unit, is_stale in planned if is_stale or unit.day in reached]
+        weights = [sum(self.ledgers[unit.day].weights.values()) for unit in units]
+        for some in _chunks(units, _DATES_AT_ONCE, weights, _DATES_WEIGHT_AT_ONCE):
+            read = _within(self._manifest.days, (unit.day for unit in some), around)
+            self._load(read)
+            self._add_reader(f"{name}-{some[0].day}", some, derivations, read, {})
 
     def _add_history(self, derivation: Derivation) -> None:
         given = {name: rows for name, rows in self._manifest.tables().items() if name in derivation.inputs}
@@ -132,21 +143,33 @@ class Plan:
             if (files := {file: record for file, record in receipt.files.items() if table_of(file) in tables})
         }
         published |= {(partition_of(name), name): Staged({name: record}, {}) for name, record in (logs or {}).items()}
-        store, thresholds = self._dataset.store, self._manifest.rules.thresholds
-        build = partial(
-            build_dates,
-            units,
-            [unit.day for unit in units if unit.day] or self._dates,
+        job = DatesJob(
             [own.name for own in derivations],
+            [unit.day for unit in units if unit.day] or self._dates,
             given,
-            store=store,
-            thresholds=thresholds,
+            published,
+            frozenset(days).union(day for day, _ in published),
+            self._dataset.store,
+            self._manifest.rules.thresholds,
         )
-        outputs = [table.name for own in derivations for table in own.outputs]
-        self._add(key, units, partial(_with_inputs, build, published), self._needs(days, tables), outputs)
+        outputs, needs = [table.name for own in derivations for table in own.outputs], self._needs(days, tables)
+        count = self._shard_count(days, published) if derivations[0].split_by else 1
+        if count == 1:
+            self._add(key, units, partial(build_dates, job, units), needs, outputs)
+            return
+        shards = {f"{key}-{n}": Step([], Task(partial(derive_shard, job, n, count), needs)) for n in range(count)}
+        self.steps |= shards
+        self._add(key, units, partial(stage_shards, job, units), list(shards), outputs)
+
+    def _shard_count(self, days: Sequence[str], published: Inputs) -> int:
+        """The rows of a part that was never derived are guessed from its weight."""
+        known = sum(record.rows for staged in published.values() for record in staged.files.values())
+        ledgers = (self.ledgers[day] for day in days)
+        new = sum(weight for own in ledgers for part, weight in own.weights.items() if part not in own.receipts)
+        return 1 + (known + new // _WEIGHT_PER_ROW) // _ROWS_PER_SHARD
 
     def _add(self, key: str, units: Sequence[Unit], build: Build, needs: Sequence[str], outputs: Iterable[str]) -> None:
-        self.steps[key] = Step(units, Task(partial(_guarded, build, units), needs))
+        self.steps[key] = Step(units, Task(partial(guarded, build, units), needs))
         for table in outputs:
             for unit in units:
                 self._writers[unit.day, table].add(key)
@@ -165,29 +188,21 @@ class Plan:
         self.ledgers |= self._dataset.ledgers(day for day in days if day not in self.ledgers)
 
 
-def _with_inputs(
-    build: Callable[[Inputs], list[Built]], published: Inputs, *needs: list[Built] | WorkerDied
-) -> list[Built]:
-    built = (own for need in needs if not isinstance(need, WorkerDied) for own in need)
-    return build({**published, **{(own.unit.partition, own.unit.name): own.staged for own in built}})
-
-
-def _guarded(build: Build, units: Sequence[Unit], *needs: list[Built]) -> list[Built]:
-    """A unit that fails keeps its files, and costs no other."""
-    try:
-        return build(*needs)
-    except Exception as error:
-        cause = str(error) if isinstance(error, PipelineError) else f"{type(error).__name__}: {error}"
-        cure = "; `fleetprof verify --repair` rebuilds it" * isinstance(error, NotFound)
-        return [Built.failed(unit, cause.partition("\n")[0][:500] + cure) for unit in units]
-
-
-def _within(days: Iterable[str], of: Iterable[str], offsets: range) -> list[str]:
+def _within(days: Container[str], of: Iterable[str], offsets: range) -> list[str]:
     """The `days` that lie at one of these offsets from a date in `of`."""
     ordinals = (date.fromisoformat(day).toordinal() for day in of)
     reached = {ordinal + offset for ordinal in ordinals for offset in offsets}
-    return sorted(day for day in days if date.fromisoformat(day).toordinal() in reached)
+    dates = (date.fromordinal(own).isoformat() for own in sorted(reached) if 0 < own <= date.max.toordinal())
+    return [day for day in dates if day in days]
 
 
-def _chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
+def _chunks(items: Sequence[Item], size: int, weights: Sequence[int] = (), most_weight: int = 0) -> list[list[Item]]:
+    chunks: list[list[Item]] = []
+    load = 0
+    for item, weight in zip(items, weights or repeat(0), strict=False):
+        if not chunks or len(chunks[-1]) == size or load + weight > most_weight:
+            chunks.append([])
+            load = 0
+        chunks[-1].append(item)
+        load += weight
+    return chunks

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +13,7 @@ from ..errors import PipelineError
 from ..identity.models import Weights, models_in
 from ..workers import WorkerDied, Workers
 from .commit import Dataset
-from .files import WHOLE, placeholder_name, stage_files
+from .files import WHOLE, Staged, placeholder_name, stage_files
 from .manifest import Ledger, Pending
 from .objects import places_of, save_object
 from .parts import is_part
@@ -31,16 +32,6 @@ class Published(NamedTuple):
         return {"dates": len(self.days), "files written": self.file_count, "errors": len(self.errors)}
 
 
-def create_tables(dataset: Dataset) -> None:
-    """Every table exists, with this version's columns, from before its first row."""
-    empties = {placeholder_name(table): table.empty() for table in TABLES.values()}
-    if dataset.manifest.recipe == _recipe(dataset) and empties.keys() <= dataset.manifest.files.keys():
-        return
-    staged = stage_files(dataset.store, empties, dataset.manifest.files)
-    if staged.moves:
-        dataset.commit(Pending(moves=staged.moves), files=dataset.manifest.files | staged.files)
-
-
 def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> Published:
     dataset.settle()
     manifest = dataset.manifest
@@ -51,9 +42,11 @@ def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> P
     graph = {key: step.task for key, step in steps.items()}
     # On a night with nothing new only the findings are left, which is not worth starting a cluster for.
     is_quiet = all(unit.partition == WHOLE and not step.task.needs for step in steps.values() for unit in step.units)
-    values = {key: task.call() for key, task in graph.items()} if is_quiet else workers.compute(graph)
+    with ThreadPoolExecutor(1) as meanwhile:
+        empties = meanwhile.submit(_empty_files, dataset, recipe)
+        values = {key: task.call() for key, task in graph.items()} if is_quiet else workers.compute(graph)
     built: list[Built] = []
-    for key, step in steps.items():
+    for key, step in ((key, step) for key, step in steps.items() if step.units):
         died = [Built.failed(unit, "workers keep dying on them: give them more memory") for unit in step.units]
         built += died if isinstance(values[key], WorkerDied) else values[key]
 
@@ -61,7 +54,8 @@ def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> P
     failed = next((own for own in built if own.has_failed and is_part(own.unit.name)), None)
     if failed and any(ledger.giving for ledger in ledgers.values()):
         raise PipelineError(failed.error)
-    if built or days or recipe != manifest.recipe:
+    dataset.update(Pending(moves=empties.result().moves), files=manifest.files | empties.result().files)
+    if built or days or recipe != manifest.recipe or empties.result().moves:
         _commit(dataset, built, {day: ledgers[day] for day in days | {own.unit.day for own in built} - {""}}, recipe)
     return Published(
         days=sorted({own.unit.partition for own in built if is_part(own.unit.name)}),
@@ -69,6 +63,13 @@ def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> P
         failures={uri: cause for own in built for uri, cause in own.failures.items()},
         errors=[own.error for own in built if own.error],
     )
+
+
+def _empty_files(dataset: Dataset, recipe: str) -> Staged:
+    """Every table exists, with this version's columns, even while it has no row."""
+    empties = {placeholder_name(table): table.empty() for table in TABLES.values()}
+    is_done = dataset.manifest.recipe == recipe and empties.keys() <= dataset.manifest.files.keys()
+    return stage_files(dataset.store, {} if is_done else empties, dataset.manifest.files)
 
 
 def _recipe(dataset: Dataset) -> str:

@@ -1,18 +1,18 @@
 """A unit is the files that are derived together: those of a part, a date, a model or all of history."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...schemas.common import OWNERS
 from ..derive.registry import TABLES
 from ..digest import digest_of
+from ..errors import NotFound, PipelineError
 from ..options import HostMaps
 from ..storage.store import Store
-from .files import WHOLE, Staged, file_name, stage_files, table_of
+from .files import WHOLE, ParquetFiles, Staged, file_name, table_of
 from .manifest import Files, Receipt
 from .parts import is_part
 
@@ -57,26 +57,39 @@ class Built:
 
 
 def with_owners(tables: Mapping[str, pa.Table], owners: pa.Table) -> dict[str, pa.Table]:
-    """The published ones among the tables, with the columns that say whose each run is."""
-    encoded = {name: owners[name].combine_chunks().dictionary_encode() for name in OWNERS.schema.names[1:]}
-    published = {name: rows for name, rows in tables.items() if name in TABLES}
+    """The published tables that have rows, with the columns that say whose each run is."""
+    published = {name: rows for name, rows in tables.items() if name in TABLES and rows}
     for name, rows in published.items():
         if added := TABLES[name].added:
             runs = rows["run_id"].combine_chunks().dictionary_encode()
-            positions = pc.index_in(runs.dictionary, owners["run_id"].combine_chunks()).take(runs.indices)
-            columns = [*rows.columns, *(encoded[column].take(positions) for column in added)]
+            own = owners.take(pc.index_in(runs.dictionary, owners["run_id"].combine_chunks()))
+            encoded = (own[column].combine_chunks().dictionary_encode() for column in added)
+            columns = [*rows.columns, *(column.take(runs.indices) for column in encoded)]
             published[name] = pa.Table.from_arrays(columns, names=[*rows.column_names, *added])
     return published
 
 
-def stage_unit(
-    store: Store, unit: Unit, tables: Mapping[str, pa.Table], others: Mapping[str, pa.Table] | None = None
-) -> Built:
-    """`others` are by file name. Without them, the files of a plug-in that is not installed stay as they are."""
-    stem = unit.name if is_part(unit.name) else WHOLE
-    contents = {file_name(TABLES[name], unit.partition, stem): rows for name, rows in tables.items()}
-    filled = {name: rows for name, rows in (contents | dict(others or {})).items() if rows.num_rows}
-    staged = stage_files(store, filled, unit.published)
-    is_emptied = others is not None or not filled
-    unknown = {} if is_emptied else {n: record for n, record in unit.published.items() if table_of(n) not in TABLES}
-    return Built(unit, Receipt(unit.digest(HostMaps(), []), unknown | staged.files), staged.moves)
+def stage_unit(store: Store, unit: Unit, tables: Mapping[str, pa.Table]) -> Built:
+    """The files of a plug-in that is not installed stay as they are, unless the unit is emptied."""
+    files = ParquetFiles()
+    for name, rows in tables.items():
+        files.append(file_name(TABLES[name], unit.partition, WHOLE), rows)
+    built = stage_written(store, unit, files)
+    if built.receipt.files:
+        built.receipt.files.update({n: record for n, record in unit.published.items() if table_of(n) not in TABLES})
+    return built
+
+
+def stage_written(store: Store, unit: Unit, files: ParquetFiles) -> Built:
+    staged = files.stage(store, unit.published)
+    return Built(unit, Receipt(unit.digest(HostMaps(), []), staged.files), staged.moves)
+
+
+def guarded(build: Callable[..., list[Built]], units: Sequence[Unit], *needs: object) -> list[Built]:
+    """A unit that fails keeps its files, and costs no other."""
+    try:
+        return build(*needs)
+    except Exception as error:
+        cause = str(error) if isinstance(error, PipelineError) else f"{type(error).__name__}: {error}"
+        cure = "; `fleetprof verify --repair` rebuilds it" * isinstance(error, NotFound)
+        return [Built.failed(unit, cause.partition("\n")[0][:500] + cure) for unit in units]

@@ -13,12 +13,12 @@ from ..extract.packs import fetch_facts
 from ..extract.report import Report
 from ..identity.placed import Placed
 from ..storage.store import Store
-from .build_part import FACTS_LOST
 from .commit import Dataset
 from .files import partition_of
 from .format1 import Format1
 from .manifest import FORMAT_VERSION, MANIFEST, MANIFEST_COPY, FileRecord, Files, Pending, Receipt
 from .objects import load_object, places_of, save_object, sound_content
+from .slices import FACTS_LOST
 
 _REPORTS_AT_ONCE = 256
 

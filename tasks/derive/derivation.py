@@ -42,6 +42,7 @@ class Derivation:
     window_days: int = 0  # how far a window looks back
     later_days: int = 0  # and ahead
     narrowed: Mapping[str, Narrowing] = field(default_factory=dict)  # by input
+    split_by: str | None = None  # a column whose values a window treats apart, so that workers can share its rows
 
     def own_settings(self, thresholds: Thresholds) -> dict[str, float]:
         return {name: getattr(thresholds, name) for name in self.settings}

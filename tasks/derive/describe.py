@@ -100,7 +100,7 @@ def _run_labels(runs: Sequence[Run]) -> pa.Table:
 def _run_row(run: Run, captures: Captures) -> dict[str, object]:
     compared = [capture for capture in run.captures if capture.is_compared] or run.own_captures
     renderings = [rendering for capture in run.own_captures for rendering in capture.renderings]
-    abouts = [captures[rendering.placed.uri][rendering.position].about for rendering in renderings]
+    abouts = [captures[rendering.placed.report.facts][rendering.position].about for rendering in renderings]
     ranks = [rank for capture in compared for rank in run.ranks[capture]]
     nodes = {rank.node for rank in ranks} - {None}
     labels = _agreed({key: label.value for key, label in r.placed.labels.items()} for r in renderings)

@@ -13,6 +13,7 @@ from ...schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from ...schemas.runs import RANKS
 from ...schemas.steps import LOGGED_STEPS
 from ...schemas.timelines import FACTS as TIMELINES
+from ..extract.report import StoredAt
 from ..identity.captures import Rendering, RunCapture
 from ..identity.ranks import Rank, ranks_in
 from ..identity.runs import Run
@@ -20,13 +21,13 @@ from ..readers.contract import Capture
 from ..readers.registry import FACTS
 from .derivation import Tables
 
-Captures = Mapping[str, Sequence[Capture]]  # by URI, interpreted
+Captures = Mapping[StoredAt | None, Sequence[Capture]]  # interpreted, by the place of their report's facts
 
 _CONTEXT = Table("context", "", CONTEXT)
 _TIMELINES = {facts.name for facts in TIMELINES}
 
 
-def gathered(runs: Sequence[Run], captures: Captures, node_named: Callable[[str], str]) -> Tables:
+def gathered(runs: Sequence[Run], captures: Captures) -> Tables:
     """All facts by name, and `ranks`.
 
     `kernel_times` are each capture's best totals, with `is_replayed`; `process_kernel_times` are those to compare.
@@ -41,7 +42,7 @@ def gathered(runs: Sequence[Run], captures: Captures, node_named: Callable[[str]
     # For facts that run to millions of rows, the context's strings are dictionaries.
     columns = [column.dictionary_encode() if column.type == pa.string() else column for column in context.columns]
     compact = pa.Table.from_arrays(columns, names=context.column_names)
-    tables = {name: _with_host_names(gatherer.table(facts, compact), node_named) for name, facts in FACTS.items()}
+    tables = {name: gatherer.table(facts, compact) for name, facts in FACTS.items()}
     for facts in (KERNEL_TIMES, PROCESS_KERNEL_TIMES):
         tables[facts.name] = gatherer.table(facts, context).combine_chunks()
     is_replayed = pa.array(gatherer.per_row(KERNEL_TIMES, 3).astype(bool))
@@ -111,12 +112,16 @@ class _Gatherer:
         return given
 
     def _tables(self, rendering: Rendering) -> Tables:
-        return self._captures[rendering.placed.uri][rendering.position].tables
+        return self._captures[rendering.placed.report.facts][rendering.position].tables
 
 
-def _with_host_names(rows: pa.Table, node_named: Callable[[str], str]) -> pa.Table:
+def with_host_names(capture: Capture, node_named: Callable[[str], str]) -> Capture:
     """A `hosts` column lists hosts as the report names them, comma-separated."""
-    if "hosts" not in rows.column_names:
+    return Capture(capture.about, {name: _renamed(rows, node_named) for name, rows in capture.tables.items()})
+
+
+def _renamed(rows: pa.Table, node_named: Callable[[str], str]) -> pa.Table:
+    if rows.schema.get_field_index("hosts") < 0:
         return rows
     stated = rows["hosts"].combine_chunks().dictionary_encode()
     named = [",".join(dict.fromkeys(map(node_named, hosts.split(",")))) for hosts in stated.dictionary.to_pylist()]

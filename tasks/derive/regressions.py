@@ -129,4 +129,5 @@ DERIVATION = Derivation(
     regressions,
     settings=("regression_change", "regression_min_runs"),
     window_days=WINDOW_DAYS,
+    split_by="series",
 )

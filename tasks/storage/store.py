@@ -55,6 +55,11 @@ class Store(ABC):
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
             return list(pool.map(request, items))
 
+    def stage(self, data: bytes) -> str:
+        """Returns the new file's name, which nothing refers to yet."""
+        self.write(name := staging_name(), data)
+        return name
+
     @abstractmethod
     def write(self, name: str, data: bytes) -> None: ...
 
@@ -82,27 +87,21 @@ class LocalStore(Store):
     def each(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [request(item) for item in items]
 
+    def stage(self, data: bytes) -> str:
+        staged = Path(self.path(name := staging_name()))
+        with naming(staged), _in_folder(staged, lambda: staged.open("wb")) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        return name
+
     def write(self, name: str, data: bytes) -> None:
-        staged = Path(self.path(temporary := staging_name()))
-        with naming(self.path(name)):
-            staged.parent.mkdir(parents=True, exist_ok=True)
-            with staged.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        self.move(temporary, name)
+        self.move(self.stage(data), name)
 
     def move(self, staged: str, name: str) -> None:
-        source, target = Path(self.path(staged)), Path(self.path(name))
+        source, target = self.path(staged), self.path(name)
         with naming(target):
-            while True:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    source.replace(target)
-                    return
-                except FileNotFoundError:
-                    if not source.exists():  # Otherwise `delete` has just removed the emptied folder.
-                        raise
+            _in_folder(target, lambda: os.replace(source, target), source)  # noqa: PTH105 - pathlib doubles its time
 
     def delete(self, name: str) -> None:
         target = Path(self.path(name))
@@ -118,6 +117,17 @@ class LocalStore(Store):
     def swap(self, name: str, data: bytes, expected: str | None) -> str:
         self.write(name, data)  # The kernel's lock cannot be lost, so there is no other writer.
         return ""
+
+
+def _in_folder(file: str | Path, make: Callable[[], Result], needed: str = "/") -> Result:
+    """Makes the file's folder where `make` misses it. `delete` may remove an emptied one at any moment."""
+    while True:
+        try:
+            return make()
+        except FileNotFoundError:
+            if not Path(needed).exists():
+                raise
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
 
 
 class S3Store(Store):

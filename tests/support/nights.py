@@ -56,7 +56,7 @@ class Nights:
     def tables(self, resolutions=(), **given):
         """All tables, with `findings`. `given` are more tables, as rows with a `run_date`."""
         times = KERNEL_TIMES.table.from_rows(self.times)
-        inputs = gathered([], {}, str) | {
+        inputs = gathered([], {}) | {
             STATED_RUNS: RUNS.from_rows({key: run[key] for key in run.keys() - {"run_date"}} for run in self.runs),
             "ranks": RANKS.from_rows(self.ranks),
             "process_kernel_times": times,

@@ -53,7 +53,7 @@ def _read(content: Content) -> Reading:
                 for gatherer in (kernels, copies, host):
                     gatherer.add(by_category)
         except BadReport as refusal:
-            if not kernels.columns.length:
+            if not kernels.spans:
                 raise
             events.problems.append(f"{refusal}; the events before that were kept")
             events.is_cut = True
@@ -62,7 +62,7 @@ def _read(content: Content) -> Reading:
         problems.append(f"skipped {counted(events.damaged_events, 'malformed event')}")
     if kernels.untimed:
         problems.append(f"skipped {counted(kernels.untimed, 'kernel')} with no valid name, start or duration")
-    if not kernels.columns.length:
+    if not kernels.spans:
         return Reading([], [*problems, "no GPU kernel was read"] if problems else [_NO_KERNELS])
     return _reading(kernels, copies, host, events)
 
@@ -75,11 +75,11 @@ def _by_category(events: list[Event]) -> dict[str | None, list[Event]]:
 
 
 def _reading(kernels: Timeline, copies: Timeline, host_events: HostEvents, events: EventStream) -> Reading:
-    header, tracks, sources = events.header, kernels.tracks, Numbering()
+    header, sources = events.header, Numbering()
     base_ns = header.base_time_nanoseconds
     base_ns = base_ns if type(base_ns) is int and base_ns in PLAUSIBLE_NS else 0
     columns, left_out, details, lost = kernels.possible()
-    problems = events.problems + lost.problems
+    tracks, problems = kernels.tracks, events.problems + lost.problems
     if not len(columns["track"]):
         return Reading([], problems)
     launch_counts = np.bincount(columns["track"], minlength=len(tracks)).tolist()
@@ -89,7 +89,7 @@ def _reading(kernels: Timeline, copies: Timeline, host_events: HostEvents, event
     source_of = {index: track.source for track, index in indices.items()}
     gpu = GpuEvents(
         kernels=_placed(columns, tracks, indices, sources),
-        copies=possible_copies(_placed(copies.columns.taken(), copies.tracks, indices, sources), columns["start_ns"]),
+        copies=possible_copies(_placed(copies.taken(), copies.tracks, indices, sources), columns["start_ns"]),
         copy_names=list(copies.names),
         lost=_placed(left_out, tracks, indices, sources),
         is_cut=bool(events.is_cut or events.damaged_events or kernels.untimed),

@@ -1,6 +1,7 @@
 """Turns the fields of many events into columns."""
 
-import struct
+from array import array
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,50 +14,71 @@ from .events import Event, decoded, repaired
 
 _LATEST_MICROSECOND = 4.2e15  # the year 2103; in nanoseconds, twice this still fits 64 bits
 _LONGEST_MICROSECONDS = 1e11  # a day
+_ROWS_AT_ONCE = 1 << 16
 
 
-def timed(events: list[Event]) -> tuple[list[Event], Arrays]:
-    """Those with a valid name, start and duration; and their times."""
-    start = _floats([event.ts for event in events])
-    duration = _floats([event.dur if event.name else None for event in events])
-    is_timed = (abs(start) < _LATEST_MICROSECOND) & (duration >= 0) & (duration < _LONGEST_MICROSECONDS)
-    if not is_timed.all():
-        events = [event for event, keep in zip(events, is_timed, strict=True) if keep]
-    return events, {"start_ns": _nanoseconds(start[is_timed]), "duration_ns": _nanoseconds(duration[is_timed])}
+class Spans:
+    """Events as their times and their kind: the name and the ids, which recur from one event to the next.
+
+    A slice of a trace has too few events to repay NumPy's cost for each call, so nothing here uses it until the end.
+    """
+
+    def __init__(self, is_correlated: bool = False) -> None:
+        self._is_correlated = is_correlated
+        self.kinds = Numbering()
+        self._kinds, self._starts, self._durations, self._correlations = array("i"), array("d"), array("d"), array("q")
+
+    def __len__(self) -> int:
+        return len(self._kinds)
+
+    def add(self, events: list[Any], kinds: list[tuple[Any, ...]]) -> None:
+        try:
+            self._kinds.fromlist([*map(self.kinds.__getitem__, kinds)])
+        except TypeError:  # a list or an object, where a number belongs
+            self.add(events, [tuple(None if isinstance(own, list | dict) else own for own in kind) for kind in kinds])
+            return
+        self._starts.fromlist([event.ts for event in events])
+        self._durations.fromlist([event.dur for event in events])
+
+    def add_correlations(self, values: list[Any]) -> None:
+        try:
+            self._correlations.fromlist(values)
+        except (TypeError, OverflowError):
+            self._correlations.fromlist([NONE if own is None else own for own in map(count, values)])
+
+    def taken(self, **by_kind: Iterable[int]) -> Arrays:
+        """The times, any correlation ids as `key`, and these columns, given with a value for each kind."""
+        kinds, key = np.frombuffer(self._kinds, np.int32), np.frombuffer(self._correlations, np.int64)
+        columns: Arrays = {name: np.fromiter(values, np.int32)[kinds] for name, values in by_kind.items()}
+        columns |= {"start_ns": _nanoseconds(self._starts), "duration_ns": _nanoseconds(self._durations)}
+        key[(key < 0) | (key >= 1 << CORRELATION_BITS)] = NONE
+        del self._kinds, self._starts, self._durations, self._correlations
+        return columns | ({"key": key} if self._is_correlated else {})
 
 
-def _floats(values: list[float | None]) -> np.ndarray:
-    try:
-        return np.frombuffer(struct.pack(f"{len(values)}d", *values))  # quicker than NumPy's own way
-    except struct.error:
-        return np.array(values, np.float64)
+def timed(events: list[Event]) -> list[Event]:
+    """Those with a valid name, start and duration."""
+    earliest, latest, longest = -_LATEST_MICROSECOND, _LATEST_MICROSECOND, _LONGEST_MICROSECONDS
+    return [
+        own
+        for own in events
+        if own.name and own.ts is not None and own.dur is not None
+        if earliest < own.ts < latest and 0.0 <= own.dur < longest
+    ]
 
 
-def _nanoseconds(microseconds: np.ndarray) -> Integers:
-    """In two parts, because a double cannot hold a date to the nanosecond."""
-    whole = np.floor(microseconds)
-    nanoseconds: Integers = whole.astype(np.int64) * 1000 + np.rint((microseconds - whole) * 1000).astype(np.int64)
+def _nanoseconds(microseconds: "array[float]") -> Integers:
+    """In place, and in two parts, because a double cannot hold a date to the nanosecond."""
+    given, nanoseconds = np.frombuffer(microseconds), np.frombuffer(microseconds, np.int64)
+    for some in (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(given), _ROWS_AT_ONCE)):
+        whole = np.floor(given[some])
+        nanoseconds[some] = whole.astype(np.int64) * 1000 + np.rint((given[some] - whole) * 1000).astype(np.int64)
     return nanoseconds
 
 
-def arguments(events: list[Event], shape: Any) -> list[Any]:
-    together = decoded(b"[" + b",".join([event.args for event in events]) + b"]", list[shape])
-    return together or [decoded(repaired(bytes(event.args)), shape) or shape() for event in events]
-
-
-def numbered(keys: list[tuple[Any, ...]], numbering: Numbering) -> np.ndarray:
-    try:
-        if keys and keys[0] == keys[-1] and keys.count(keys[0]) == len(keys):  # comparing is quicker than hashing
-            return np.full(len(keys), numbering[keys[0]], np.int32)
-        return np.fromiter(map(numbering.__getitem__, keys), np.int32, len(keys))
-    except TypeError:  # a list or an object, where a number belongs
-        return numbered([tuple(None if isinstance(p, list | dict) else p for p in key) for key in keys], numbering)
-
-
-def correlations(values: list[Any]) -> Integers:
-    if set(map(type, values)) != {int} or not 0 <= min(values) <= max(values) < 1 << CORRELATION_BITS:
-        values = [NONE if own is None or own >> CORRELATION_BITS else own for own in map(count, values)]
-    return np.array(values, np.int64)
+def arguments(texts: list[Any], shape: Any) -> list[Any]:
+    together = decoded(b"[%b]" % b",".join(texts), list[shape])
+    return together or [decoded(repaired(bytes(text)), shape) or shape() for text in texts]
 
 
 def keys_of(correlation: Integers, source: np.ndarray) -> Integers:

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from ....schemas.timelines import CALL_DETAILS
-from ..columns import Arrays, Columns, Numbering, rows_where
+from ..columns import Arrays, Numbering, rows_where
 from ..impossible import Lost, impossible_times
 from .calls import CallArguments, call_columns
 from .events import Event
-from .fields import arguments, correlations, numbered, timed
+from .fields import Spans, arguments, timed
 from .tracks import Track, track_of
 
 KERNELS = ("kernel", "Kernel")
 COPIES = ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
-_TABLES_TO_MERGE = 128  # A slice's few calls weigh less than the table around them.
+_CALLS_AT_ONCE = 1024
 
 
 class Placement(msgspec.Struct, gc=False):
@@ -35,10 +35,10 @@ class Timeline:
 
     def __init__(self, categories: tuple[str, ...]) -> None:
         self._categories = categories
-        self._tracks, self._streams = Numbering(), Numbering()
+        self._tracks = Numbering()
         self._calls: list[pa.Table] = []
-        self._merged_calls = 0
-        self.columns = Columns(kernel="i4", track="i4", stream="i4", start_ns="i8", duration_ns="i8", key="i8")
+        self._undecoded_calls: dict[int, bytes] = {}  # by position
+        self.spans = Spans(is_correlated=True)
         self.names = Numbering()
         self.untimed = 0
 
@@ -50,37 +50,44 @@ class Timeline:
         listed = [event for name in self._categories for event in by_category.get(name, ()) if event.ph in ("X", None)]
         if not listed:
             return
-        events, times = timed(listed)
+        events = timed(listed)
         self.untimed += len(listed) - len(events)
-        placements = arguments(events, Placement)
+        placements = arguments([event.args for event in events], Placement)
         placed = list(zip(events, placements, strict=True))
-        calls = {
-            position: event
-            for position, (event, own) in enumerate(placed, self.columns.length)
-            if not (own.operation is own.elements is own.group_name is own.group_ranks is None)
-        }
-        if calls and self._categories == KERNELS:
-            self._add_calls({"position": list(calls)} | call_columns(arguments(list(calls.values()), CallArguments)))
-        streams = [event.tid if own.stream is None else own.stream for event, own in placed]
-        self.columns.extend(
-            kernel=[self.names[event.name] for event in events],
-            track=numbered([(event.pid, own.rank, own.device) for event, own in placed], self._tracks),
-            stream=[s if type(s) is int and 0 <= s < 1 << 30 else (1 << 30) + self._streams[str(s)] for s in streams],
-            key=correlations([own.correlation for own in placements]),
-            **times,
-        )
+        if self._categories == KERNELS:
+            self._undecoded_calls |= {
+                position: bytes(event.args)
+                for position, (event, own) in enumerate(placed, len(self.spans))
+                if not (own.operation is own.elements is own.group_name is own.group_ranks is None)
+            }
+        if len(self._undecoded_calls) >= _CALLS_AT_ONCE:
+            self._decode_calls()
+        kinds = [
+            (e.name, e.tid if own.stream is None else own.stream, e.pid, own.rank, own.device) for e, own in placed
+        ]
+        self.spans.add(events, kinds)
+        self.spans.add_correlations([own.correlation for own in placements])
 
-    def _add_calls(self, details: dict[str, list[Any]]) -> None:
-        types = CALL_DETAILS.read.schema
+    def _decode_calls(self) -> None:
+        calls, types = self._undecoded_calls, CALL_DETAILS.read.schema
+        details = {"position": list(calls)} | call_columns(arguments(list(calls.values()), CallArguments))
         self._calls.append(pa.table({name: pa.array(details[name], types.field(name).type) for name in details}))
-        if len(self._calls) - self._merged_calls >= _TABLES_TO_MERGE:
-            self._calls[self._merged_calls :] = [pa.concat_tables(self._calls[self._merged_calls :]).combine_chunks()]
-            self._merged_calls += 1
+        calls.clear()
+
+    def taken(self) -> Arrays:
+        """Also numbers the `names` and the `tracks`. Call this once."""
+        kinds, named_streams = self.spans.kinds, Numbering()
+        streams = (kind[1] for kind in kinds)
+        return self.spans.taken(
+            kernel=(self.names[kind[0]] for kind in kinds),
+            track=(self._tracks[kind[2:]] for kind in kinds),
+            stream=(s if type(s) is int and 0 <= s < 1 << 30 else (1 << 30) + named_streams[str(s)] for s in streams),
+        )
 
     def possible(self) -> tuple[Arrays, Arrays, pa.Table, Lost]:
         """The kernels whose times can be right; the others; the calls' details; and why. Call this once."""
-        columns = self.columns.taken()
-        details = CALL_DETAILS.read.conform(pa.concat_tables(self._calls)) if self._calls else CALL_DETAILS.read.empty()
+        self._decode_calls()
+        columns, details = self.taken(), CALL_DETAILS.read.conform(pa.concat_tables(self._calls))
         tick_ns = 1 if (columns["duration_ns"] % 1000).any() else 1000  # old versions print whole microseconds
         lost = impossible_times(pa.table({"process": columns["track"], **columns}), tick_ns)
         impossible = lost.launches

@@ -2,16 +2,17 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from ..columns import Arrays, Columns, Numbering, rows_where
-from ..host import NONE, Host, activity_of, host_columns
+from ..columns import Arrays, Numbering, rows_where
+from ..host import NONE, Host, activity_of
 from .calls import count
 from .events import Event
-from .fields import arguments, correlations, keys_of, numbered, timed
+from .fields import Spans, arguments, keys_of, timed
 from .tracks import Source, track_of
 
 _OPERATORS = {"cpu_op", "Operator"}
@@ -27,6 +28,7 @@ _ONLY_DESCRIBES = {
     )
 }
 _ONLY_ASKS = re.compile("Get|Query|Attribute|Captur|Occupancy|Peek|EventRecord|WaitEvent")
+_MOST_VERDICTS = 50_000
 _STEP_MARK = re.compile(r"ProfilerStep#(\d{1,15}\b)?")
 
 
@@ -35,10 +37,23 @@ class _Arguments(msgspec.Struct, gc=False):
     rank: Any = None  # only in merged traces
 
 
+class _Verdicts(dict[str | None, bool]):
+    """Tests each name once. Names that hold an address never recur, so only so many are remembered."""
+
+    def __init__(self, test: Callable[[str], object]) -> None:
+        self._test = test
+
+    def __missing__(self, name: str | None) -> bool:
+        if len(self) > _MOST_VERDICTS:
+            self.clear()
+        return self.setdefault(name, bool(name and self._test(name)))
+
+
 class HostEvents:
     def __init__(self) -> None:
-        self._names, self._threads = Numbering(), Numbering()
-        self._calls, self._operators, self._others = host_columns(key="i8"), host_columns(), host_columns()
+        self._calls, self._operators, self._others = Spans(is_correlated=True), Spans(), Spans()
+        self._only_asks = _Verdicts(_ONLY_ASKS.search)
+        self._is_wait = _Verdicts(lambda name: activity_of(name) != NONE)
         self.pid: int | None = None
 
     def add(self, by_category: dict[str | None, list[Event]]) -> None:
@@ -46,34 +61,34 @@ class HostEvents:
             if category in _HOST_EVENTS and self.pid is None:
                 self.pid = count(events[0].pid)
             if category in _CALLS:
-                self._add(self._calls, _without(_ONLY_ASKS, events))
+                self._add(self._calls, [event for event in events if not self._only_asks[event.name]])
             elif category in _OPERATORS:
                 self._add(self._operators, [event for event in events if event.name not in _ONLY_DESCRIBES])
             elif category == _ANNOTATION:
                 self._add(self._others, events)
             elif category == _FUNCTION:
-                waits = {name for name in {event.name for event in events} if name and activity_of(name) != NONE}
-                self._add(self._others, [event for event in events if event.name in waits])
+                self._add(self._others, [event for event in events if self._is_wait[event.name]])
 
-    def _add(self, columns: Columns, events: list[Event]) -> None:
-        events, values = timed(events)
-        if not events:
+    def _add(self, spans: Spans, events: list[Event]) -> None:
+        if not (events := timed(events)):
             return
         # Operators' arguments are most of a trace's bytes, and only a merge puts anything of use there.
-        if columns is self._calls or b'"rank"' in bytes(events[0].args):
-            stated = arguments(events, _Arguments)
-            threads = [(event.pid, event.tid, own.rank) for event, own in zip(events, stated, strict=True)]
-            values["key"] = correlations([own.correlation for own in stated])
+        if spans is self._calls or b'"rank"' in bytes(events[0].args):
+            stated = arguments([event.args for event in events], _Arguments)
+            spans.add(events, [(e.name, e.pid, e.tid, own.rank) for e, own in zip(events, stated, strict=True)])
+            spans.add_correlations([own.correlation for own in stated] if spans is self._calls else [])
         else:
-            threads = [(event.pid, event.tid, None) for event in events]
-        names = np.fromiter(map(self._names.__getitem__, [event.name for event in events]), np.int32, len(events))
-        columns.extend(name=names, thread=numbered(threads, self._threads), **values)
+            spans.add(events, [(event.name, event.pid, event.tid, None) for event in events])
 
     def finish(self, sources: Numbering) -> tuple[Host, dict[Source, list[int]], dict[Source, int]]:
         """The events; each source's step lengths; and its host process, where only one marks steps. Call this once."""
-        places = [track_of(pid, rank, None)[:2] for pid, _, rank in self._threads]
-        owners, names = numbered(list(places), Numbering()).astype(np.int64), list(self._names)
-        calls, operators, others = (own.taken() for own in (self._calls, self._operators, self._others))
+        named, threads, processes = Numbering(), Numbering(), Numbering()
+        calls, operators, others = (
+            own.taken(name=(named[kind[0]] for kind in own.kinds), thread=(threads[kind[1:]] for kind in own.kinds))
+            for own in (self._calls, self._operators, self._others)
+        )
+        places = [track_of(pid, rank, None)[:2] for pid, _, rank in threads]
+        owners, names = np.array([processes[place] for place in places], np.int64), list(named)
         calls["key"] = keys_of(calls["key"], np.array([sources[own] for own, _ in places], np.int64)[calls["thread"]])
         marks = _marks(names, operators, others)
         lengths, marking = defaultdict(list), defaultdict(set)
@@ -82,11 +97,6 @@ class HostEvents:
             marking[places[thread][0]].add(int(owners[thread]))
         sole_owners = {source: own.pop() for source, own in marking.items() if len(own) == 1}
         return Host(names, owners, calls, operators, others, marks), lengths, sole_owners
-
-
-def _without(pattern: re.Pattern[str], events: list[Event]) -> list[Event]:
-    names = {name for name in {event.name for event in events} if name and pattern.search(name)}
-    return [event for event in events if event.name not in names]
 
 
 def _marks(names: list[str], operators: Arrays, annotations: Arrays) -> Arrays:
