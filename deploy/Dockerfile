@@ -2,7 +2,7 @@
 FROM python:3.11-slim-bookworm AS build
 RUN pip install --no-cache-dir "uv>=0.13,<0.14"
 WORKDIR /src
-COPY pyproject.toml uv.lock README.md __init__.py ./
+COPY pyproject.toml setup.py uv.lock README.md __init__.py ./
 COPY flows flows
 COPY tasks tasks
 COPY schemas schemas

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..tasks import identity
 from ..tasks.dataset.commit import Dataset
@@ -94,9 +94,9 @@ def report(
         lines.append(f"`fleetprof findings` lists {len(more):,} more.")
     held = sorted(day for day, own in dataset.manifest.days.items() if own.has_reports and is_plausible(day))
     touched = sorted(set(days).intersection(held))
-    for _, words in workers.map(partial(closing_words, dataset.store, held), [touched] if touched else []):
-        if not isinstance(words, WorkerDied):
-            lines, warnings = lines + words[0], warnings + words[1]
+    said: dict[Literal["notes", "warnings"], list[str]] = {"notes": lines, "warnings": warnings}
+    for kind, words in workers.map(partial(closing_words, dataset.store, held, touched), said if touched else ()):
+        said[kind] += () if isinstance(words, WorkerDied) else words
     if request.report:
         since = date.fromisoformat(held[-1]) - timedelta(request.report_days - 1) if held else None
         deliver_report(dataset.store, request.report, since, None)

@@ -10,6 +10,8 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle
 collect_rarely()
 for _module in (
     "distributed",
+    "duckdb",
+    "pyarrow.acero",
     ".reading",
     "..tasks.dataset.plan",
     "..tasks.serve.warnings",

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime
+from functools import lru_cache
 
 DATE = r"20\d\d(?:-\d\d-\d\d|_\d\d_\d\d|\.\d\d\.\d\d|/\d\d/\d\d|\d{4})"
 _CLOCK = r"(?:[01]\d|2[0-3])[-_:.]?[0-5]\d(?:[-_:.]?[0-5]\d(?:\.\d+)?)?Z?"
@@ -16,6 +17,7 @@ _WHOLE_FOLDER = re.compile(rf"/({DATE})(?=/)")
 _HIVE_PARTS = re.compile(r"/year=(\d{4})/month=(\d\d?)/day=(\d\d?)(?=/)")
 
 
+@lru_cache(4096)
 def parse_date(text: str) -> date | None:
     try:
         return date.fromisoformat(re.sub(r"[-_./]", "", text)) if re.fullmatch(DATE, text) else None
@@ -25,9 +27,12 @@ def parse_date(text: str) -> date | None:
 
 def date_in(path: str) -> date | None:
     """The deepest date. A folder that is only a date outranks one inside a name, which may be a model's version."""
-    inside_names = [stamp["date"] for stamp in STAMP.finditer(path) if stamp["date"]]
     folders = _WHOLE_FOLDER.findall(_joined_hive_parts(path))
-    return next(filter(None, map(parse_date, reversed(inside_names + folders))), None)
+    return _last_date(folders) or _last_date([stamp["date"] for stamp in STAMP.finditer(path) if stamp["date"]])
+
+
+def _last_date(texts: list[str]) -> date | None:
+    return next(filter(None, map(parse_date, reversed(texts))), None)
 
 
 def time_in(name: str) -> float | None:

@@ -4,9 +4,12 @@ import threading
 import warnings
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-import duckdb
 import pyarrow as pa
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 # A sum of doubles depends on the order of its rows, and so on how runs were packed. A sum of decimals does not.
 _MACROS = """
@@ -17,8 +20,10 @@ CREATE MACRO sole(x) AS CASE WHEN min(x) = max(x) THEN min(x) END;
 _local = threading.local()
 
 
-def connect(threads: int | None = None) -> duckdb.DuckDBPyConnection:
+def connect(threads: int | None = None) -> "DuckDBPyConnection":
     """An in-memory database that downloads no extension and reckons in UTC."""
+    import duckdb  # The driver and the quick commands mostly run no query.
+
     config: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
     if threads:
         config["threads"] = threads
@@ -33,7 +38,7 @@ def sql(query: str, parameters: Mapping[str, object] | None = None, /, **tables:
         _local.connection = connect(threads=1)  # Dask supplies the parallelism
         _local.connection.execute(_MACROS)
         _local.parsed = lru_cache(256)(lambda text: _local.connection.extract_statements(text)[0])
-    connection: duckdb.DuckDBPyConnection = _local.connection
+    connection: DuckDBPyConnection = _local.connection
     for name, table in tables.items():
         connection.register(name, table)
     try:

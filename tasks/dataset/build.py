@@ -1,6 +1,6 @@
 """Derives the tables that span a date, a window of dates or all dates, on a worker."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from functools import partial
 from typing import NamedTuple
@@ -17,12 +17,12 @@ from ..digest import number_of
 from ..options import Thresholds
 from ..storage.store import Store
 from ..workers import WorkerDied
-from .files import Staged, read_file
+from .files import Staged, table_of
+from .months import DatedFile, Filter, read_dated
 from .units import Built, Unit, guarded, stage_unit, with_owners
 
 Inputs = Mapping[tuple[str, str], Staged]  # by the date and the name of each unit
 Need = list[Built] | WorkerDied
-Filter = Callable[[pa.Table], pa.Table]
 
 
 class DatesJob(NamedTuple):
@@ -94,7 +94,9 @@ def _derived(job: DatesJob, needs: Sequence[Need], in_shard: Filter) -> Tables:
     scope, dates = derivations[0].scope, [date.fromisoformat(day) for day in job.days]
     for name in (name for name in inputs_of(derivations) if name not in job.given):
         narrowing = derivations[0].narrowed.get(name)
-        rows = _read(job.store, name, inputs, _narrowed(narrowing, tables) if narrowing else in_shard)
+        wanted = _narrowed(narrowing, tables) if narrowing else in_shard
+        files = _files_of(name, inputs) if wanted else []
+        rows = read_dated(job.store, TABLES[name], files, wanted or in_shard, by_month=scope == "history")
         if set(OWNERS.schema.names) <= set(rows.column_names) and rows:
             owners.append(rows.select(OWNERS.schema.names))
         hidden = [*TABLES[name].added * (scope != "history"), *[RUN_DATE.name] * (scope == "date")]
@@ -113,13 +115,10 @@ def _narrowed(narrowing: Narrowing, tables: Tables) -> Filter | None:
     return (lambda rows: rows.filter(pc.is_in(rows[narrowing.column], values))) if len(values) else None
 
 
-def _read(store: Store, table: str, inputs: Inputs, wanted: Filter | None) -> pa.Table:
-    """With a `run_date` column."""
-
-    def read(file: tuple[str, str]) -> pa.Table:
-        assert wanted
-        rows = wanted(TABLES[table].conform(read_file(store, file[1])))
-        return rows.append_column(RUN_DATE.name, pa.repeat(date.fromisoformat(file[0]), rows.num_rows))
-
-    files = [(day, place) for (day, _), staged in inputs.items() for place in staged.places(table) if wanted]
-    return pa.concat_tables([TABLES[table].dated.empty(), *store.each(read, files)]).combine_chunks()
+def _files_of(table: str, inputs: Inputs) -> list[DatedFile]:
+    return [
+        DatedFile(day, staged.moves.get(name, name), record)
+        for (day, _), staged in inputs.items()
+        for name, record in staged.files.items()
+        if table_of(name) == table
+    ]

@@ -58,6 +58,7 @@ class Dataset:
     def sweep(self) -> None:
         """Deletes what nothing names. It was listed before the commit, so it cannot be a later writer's."""
         present = {name for files in self.store.each(self.store.files, (OBJECTS, COPIES, STAGING)) for name in files}
+        self.commit()
         names = {name for day in self.manifest.days.values() for name in (day.ledger, day.index)}
         for day in self.manifest.days:
             ledger = self.ledgers([day])[day]

@@ -23,9 +23,6 @@ class Staged(NamedTuple):
     files: Files
     moves: dict[str, str]  # where those that are not yet in their place lie
 
-    def places(self, table: str) -> list[str]:
-        return [self.moves.get(name, name) for name in self.files if table_of(name) == table]
-
 
 def file_name(table: Table, partition: str, stem: str) -> str:
     return f"{table.name}/{table.partition.name}={partition}/{stem}.parquet"

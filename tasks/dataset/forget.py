@@ -11,6 +11,8 @@ from ..identity.runs import runs_of
 from .catalog import Catalog
 from .commit import Dataset
 from .index import Index
+from .manifest import Pending
+from .months import months_of
 from .selection import Selection
 
 
@@ -38,6 +40,8 @@ def forget(dataset: Dataset, index: Index, selection: Selection, is_dry_run: boo
             for placed in chosen.values():
                 catalog.forget(placed)
             catalog.save()
+    if not is_dry_run:
+        dataset.update(Pending(garbage=months_of(forgotten.days)))
     return forgotten
 
 

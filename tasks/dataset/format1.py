@@ -31,6 +31,7 @@ from .index import DayIndex, Index
 from .manifest import FORMAT_VERSION, MANIFEST, Day, FileRecord, Files, Ledger, Pending, Receipt
 from .objects import load_object, save_object
 
+_WINDOWS = ("regressions", "node_health")
 _OWN_FILE = re.compile(r"\w+/(?P<key>run_date|model_key)=(?P<partition>[\w-]+)/(?P<stem>part-\d\d|all|empty)\.parquet")
 _ENTRIES_AT_ONCE = 256
 _STATE_COLLECTIVES = ("kineto", "inductor_ledger")  # Other readers took them from the kernels' names.
@@ -119,12 +120,12 @@ def _adopt_files(dataset: Dataset) -> None:
         elif own["key"] == "model_key":
             models[own["partition"]][name] = record
         else:
-            scope = "regressions" if table_of(name) == "regressions" else "date"
+            scope = table_of(name) if table_of(name) in _WINDOWS else "date"
             receipts[own["partition"]][scope if own["stem"] == "all" else own["stem"]][name] = record
 
     def saved(day: str) -> tuple[str, Day]:
         by_name = {name: Receipt("", own) for name, own in receipts[day].items()}
-        ledger = Ledger(receipts=by_name, giving=sorted(by_name.keys() - {"date", "regressions"}))
+        ledger = Ledger(receipts=by_name, giving=sorted(by_name.keys() - {"date", *_WINDOWS}))
         return day, Day(
             save_object(store, f"ledger-{day}", ledger), save_object(store, f"index-{day}", DayIndex()), False
         )

@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,7 @@ from ..sources.listing import SourceFile
 from ..storage.backend import Access, Backend
 from ..storage.connect import backend_for
 from ..storage.fetch import FIRST_BYTES, Fetched
+from ..storage.local import LocalBackend
 from ..temporary import NoRoom
 from .files import FileReader, failure
 from .packs import PackWriter
@@ -24,10 +26,12 @@ from .watchdog import seconds_for, watchdog
 
 SILENCES_TO_GIVE_UP = 3  # files in a row; one that never arrives must not hold up the rest each night
 _FILES_AHEAD = 12
-_BATCH_FILES = 128
+_BATCH_FILES = 512
 _BATCH_BYTES = 64 * MIB
 _BYTES_LIKE_ONE_FILE = 50_000
 _MOST_BATCHES_PER_WORKER = 64
+
+Fetching = Callable[[], Fetched]
 
 
 class Batch(NamedTuple):
@@ -101,7 +105,7 @@ def killed_its_worker(file: SourceFile, settings: Extraction) -> Extracted:
 
 def _fetch_ahead(
     files: Sequence[SourceFile], backend: Backend, pool: Executor
-) -> Iterator[tuple[SourceFile, Future[Fetched]]]:
+) -> Iterator[tuple[SourceFile, Fetching]]:
     def fetch(file: SourceFile) -> Fetched:
         fetched = Fetched(backend, file.listed, pool)
         # An object on S3 is never seen half written, so a whole one that came in a single request needs no check.
@@ -109,15 +113,25 @@ def _fetch_ahead(
             _check_settled(fetched)
         return fetched
 
-    ahead: deque[tuple[SourceFile, Future[Fetched]]] = deque()
+    small = [file.listed for file in files if file.listed.size <= FIRST_BYTES]
+    at_hand = backend.read_at_once(small) if isinstance(backend, LocalBackend) else {}
+    ahead: deque[tuple[SourceFile, Fetching]] = deque()
     for file in files:
-        ahead.append((file, pool.submit(fetch, file)))
+        whole = at_hand.pop(file.listed.path, None)
+        ahead.append(
+            (
+                file,
+                pool.submit(fetch, file).result
+                if whole is None
+                else partial(Fetched, backend, file.listed, pool, whole),
+            )
+        )
         if len(ahead) >= _FILES_AHEAD:
             yield ahead.popleft()
     yield from ahead
 
 
-def _extract(file: SourceFile, fetching: Future[Fetched], earlier_size: int, reader: FileReader) -> Extracted:
+def _extract(file: SourceFile, fetching: Fetching, earlier_size: int, reader: FileReader) -> Extracted:
     def stand_in(cause: str) -> list[Report]:
         return [failure(file, cause, reader.settings, is_final=False)]
 
@@ -125,7 +139,7 @@ def _extract(file: SourceFile, fetching: Future[Fetched], earlier_size: int, rea
         return Extracted("unreachable", stand_in(file.sidecar.problem))
     try:
         reader.start_clock(file.listed.size)
-        fetched = fetching.result()
+        fetched = fetching()
         content = Content(fetched.open, file.listed.size, reader.settings.limits, earlier_size)
         reports = reader.reports(file, content, fetched.open)
         if file.listed.size > FIRST_BYTES:

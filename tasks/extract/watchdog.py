@@ -3,12 +3,14 @@
 import faulthandler
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..options import Limits
 
 _STORED_BYTES_PER_SECOND = 1_000_000
+_SLACK_SECONDS = 1
 _only_one = threading.Lock()
 
 
@@ -19,8 +21,17 @@ def seconds_for(size: int, limits: Limits) -> float:
 @contextmanager
 def watchdog(limits: Limits) -> Iterator[Callable[[int], None]]:
     """Yields a function that starts the clock anew, for a file of so many bytes."""
+    deadline = 0.0
+
+    def start_clock(size: int) -> None:
+        nonlocal deadline
+        seconds, now = seconds_for(size, limits), time.monotonic()
+        if not 0 <= deadline - now - seconds <= _SLACK_SECONDS:  # Setting it starts a thread, so small files share one.
+            deadline = now + seconds + _SLACK_SECONDS / 2
+            faulthandler.dump_traceback_later(deadline - now, exit=True, file=nowhere)
+
     with _only_one, open(os.devnull, "w") as nowhere:  # noqa: PTH123
         try:
-            yield lambda size: faulthandler.dump_traceback_later(seconds_for(size, limits), exit=True, file=nowhere)
+            yield start_clock
         finally:
             faulthandler.cancel_dump_traceback_later()

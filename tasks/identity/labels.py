@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..dates import date_in
@@ -84,11 +85,18 @@ def outside_labels(uri: str, given: Given, sidecar: Mapping[str, str]) -> Labels
     labels: Labels = {}
     for origin, pairs in weakest_first:
         for pair in pairs.items():
-            with suppress(ValueError):  # A path may look like a label without being one.
-                key, value = checked(*pair)
-                if key != "node" or names_a_host(value):
-                    labels[key] = Label(value, origin)
+            labels |= _valid(*pair, origin)
     return labels
+
+
+@lru_cache(4096)
+def _valid(key: str, value: str, origin: str) -> Labels:
+    """A path may look like a label without being one."""
+    with suppress(ValueError):
+        key, value = checked(key, value)
+        if key != "node" or names_a_host(value):
+            return {key: Label(value, origin)}
+    return {}
 
 
 def hosts_of(about: About) -> set[str]:
@@ -123,7 +131,8 @@ def _path_labels(uri: str) -> dict[str, str]:
     return labels
 
 
-def _folder_labels(folder: str) -> dict[str, str]:
+@lru_cache(4096)
+def _folder_labels(folder: str) -> Mapping[str, str]:
     key, has_value, value = folder.partition("=")
     if has_value:
         return {} if key in ("year", "month", "day") else {ALIASES.get(key, key): value}

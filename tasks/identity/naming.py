@@ -102,6 +102,8 @@ def _reduced(name: str, file_name: str, hosts: set[str], rank: str | None, about
 
 def _shared_folders(folders: list[str], hosts: set[str], rank: str | None, is_timed: bool) -> list[str]:
     shared = []
+    # What lies above a host's own folder is shared, even if a word in it is that host's name.
+    own_from = next((position for position, folder in enumerate(folders, 1 - len(folders)) if folder in hosts), None)
     for position, folder in enumerate(folders, 1 - len(folders)):
         key, _, value = folder.rpartition("=")
         is_own_rank = (
@@ -110,7 +112,9 @@ def _shared_folders(folders: list[str], hosts: set[str], rank: str | None, is_ti
         names_place = any(token.fullmatch(folder) for token in (NODE_TOKEN, RANK_TOKEN, _PROCESS_TOKEN))
         if (is_own_rank and not is_timed) or names_place or folder in _TOOL_FOLDERS or key in ("node", "host"):
             continue
-        reduced = _without_hosts(job_of_pod(value) or folder, hosts)
+        reduced = _without_hosts(
+            job_of_pod(value) or folder, hosts if own_from is None or position >= own_from else set()
+        )
         if rank and "rank" in reduced:
             reduced = _without(rf"rank[-_]?0*{rank}", reduced)
         if reduced == folder or (reduced := tidied(reduced)):

@@ -77,10 +77,6 @@ def _with_logs(report: Outcome | None, recognising: list[Reader], content: Conte
             return _best([report, *logs]) or report
         report = Outcome("empty", problems=[_also_holds(report.reader)] if report.reader else [])
     logs.sort(key=lambda log: log.reader not in recognising and not log.captures)
-    is_record = report and report.captures and not report.captures[0].about.is_of_job
-    if is_record and (log := next((log for log in logs if log.captures), None)):
-        log.notes.append("a node's or the scheduler's record in it was skipped: save that in a file of its own")
-        report = None  # It may be any node's, and would take the log away from its job.
     outcomes = [*filter(None, [report]), *logs]
     best = next((own for own in outcomes if own.captures), outcomes[0])
     for other in (own for own in outcomes if own is not best):

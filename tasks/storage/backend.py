@@ -9,6 +9,7 @@ import tenacity
 from ..errors import StorageError
 
 Result = TypeVar("Result")
+_BACK_OFF = tenacity.wait_exponential(multiplier=0.25, max=10) + tenacity.wait_random(0, 0.25)
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def leads_back(folder: str, path: str, root: str) -> bool:
 def with_retries(call: Callable[[], Result], attempts: int, is_transient: Callable[[BaseException], bool]) -> Result:
     retrying = tenacity.Retrying(
         stop=tenacity.stop_after_attempt(attempts),
-        wait=tenacity.wait_exponential(multiplier=0.25, max=10) + tenacity.wait_random(0, 0.25),
+        wait=_BACK_OFF,
         retry=tenacity.retry_if_exception(is_transient),
         reraise=True,
     )

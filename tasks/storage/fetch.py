@@ -19,14 +19,14 @@ _BLOCKS_AHEAD = 3
 class Fetched:
     """A file whose first bytes are in memory. Most reports end within them."""
 
-    def __init__(self, backend: Backend, file: Listed, pool: Executor) -> None:
+    def __init__(self, backend: Backend, file: Listed, pool: Executor, whole: bytes | None = None) -> None:
         self.backend = backend
         self.file = file
         self.pool = pool
         self._is_on_disk = isinstance(backend, LocalBackend) and file.size > FIRST_BYTES
         # A large file on a disk is opened directly, with no timeout, so one byte first shows that its mount answers.
         length = min(file.size, 1 if self._is_on_disk else FIRST_BYTES)
-        self.first = backend.read(file.path, 0, length) if length else b""
+        self.first = whole or (backend.read(file.path, 0, length) if length else b"")
 
     def open(self) -> IO[bytes]:
         if self._is_on_disk:

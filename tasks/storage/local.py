@@ -3,8 +3,10 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from ..errors import Forbidden, NotFound, StorageError, Unanswered
@@ -12,6 +14,7 @@ from .backend import Access, Listed, Result, leads_back, with_retries
 from .location import without_links
 from .timeouts import in_time, transfer_seconds
 
+_MOMENT_SECONDS = 0.1
 _TRANSIENT = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT}
 _DEAD_MOUNT = {errno.ETIMEDOUT, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENOTCONN}
 
@@ -79,7 +82,7 @@ class LocalBackend:
 
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
         def once() -> bytes:
-            with Path(path).open("rb") as file:
+            with open(path, "rb") as file:  # noqa: PTH123
                 file.seek(start)
                 return file.read(length)
 
@@ -89,6 +92,22 @@ class LocalBackend:
 
         # Without a length, nothing tells how long the read may take.
         return get() if length is None else self._answered(path, get, extra=transfer_seconds(length))
+
+    def read_at_once(self, files: Sequence[Listed]) -> dict[str, bytes]:
+        """By path, those that are as listed and come within a moment. Guarding each read would cost more than it."""
+        found: dict[str, bytes] = {}
+        until = time.monotonic() + _MOMENT_SECONDS
+
+        def read_all() -> None:
+            for file in takewhile(lambda _: time.monotonic() < until, files):
+                with suppress(OSError), open(file.path, "rb", buffering=0) as opened:  # noqa: PTH123
+                    data = opened.read(file.size)
+                    if len(data) == file.size and _listed(file.path, os.fstat(opened.fileno())) == file:
+                        found[file.path] = data
+
+        with suppress(TimeoutError):
+            in_time(read_all, 2 * _MOMENT_SECONDS)
+        return dict(found)
 
     def close(self) -> None:
         """Nothing is held open."""

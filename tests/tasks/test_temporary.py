@@ -16,7 +16,7 @@ def test_a_full_temporary_folder_is_named_with_the_cure(tmp_path, monkeypatch):
 
     def on_a_full_disk(*arguments):
         folder = make_folder(*arguments)
-        Path(folder, "export.sqlite").symlink_to("/dev/full")
+        Path(folder, "database.sqlite").symlink_to("/dev/full")
         return folder
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

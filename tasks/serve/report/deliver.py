@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
+from typing import Literal
 
 from ...errors import StorageError, WrongCall
 from ...storage.local import naming
@@ -40,13 +41,15 @@ def _replace(file: Path, content: bytes) -> None:
         staged.unlink(missing_ok=True)
 
 
-def closing_words(store: Store, held_days: Sequence[str], days: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The notes and the warnings for `days`, which are among the dates that the dataset holds."""
+def closing_words(
+    store: Store, held_days: Sequence[str], days: Sequence[str], kind: Literal["notes", "warnings"]
+) -> list[str]:
+    """For `days`, which are among the dates that the dataset holds."""
     from ..warnings import grouping_warnings
     from .findings import top_notes
 
     recent = [day for day in held_days if day <= days[-1]][-EVIDENCE_DAYS:]
     try:
-        return top_notes(store, days), grouping_warnings(store, days, recent)
+        return top_notes(store, days) if kind == "notes" else grouping_warnings(store, days, recent)
     except StorageError as error:  # The rows are published by now, so this does not fail the run.
-        return [f"The tables could not be read; try `fleetprof verify`: {error}"], []
+        return [f"The tables could not be read for the {kind}; try `fleetprof verify`: {error}"]

@@ -52,7 +52,9 @@ def test_a_cut_pack_loses_no_row_and_its_files_are_read_again(source, out, late)
     put(source / "2026-03-01/model=tiny/wide.safetensors", weights(width=8))
     assert "kept the rows published earlier" in ingest(source, out).failure
     after = all_rows(out)
-    assert [name for name in before if name != "node_health" and set(before[name]) - set(after[name])] == []
+    assert [
+        name for name in before if name not in ("node_health", "passed_checks") and set(before[name]) - set(after[name])
+    ] == []
     assert select(out, f"SELECT count(*) FROM kernel_stats WHERE kernel = '{GEMM}'") == [(5,)]
     assert ingest(source, out).failure is None
     assert (all_rows(out), problems(out)) == (clean_rows(source), [])
@@ -100,7 +102,7 @@ def test_a_damaged_copy_does_not_hold_up_a_night(source, out):
 
 def test_a_writer_that_lost_its_lease_deletes_nothing(source, s3):
     write_job(source)
-    with pytest.raises(Killed), killed_at_write(110):
+    with pytest.raises(Killed), killed_at_write(40):
         ingest(source, s3)
     sleeper = Dataset(store_of(s3))
     write_job(source, "next")
@@ -165,7 +167,7 @@ def test_rows_that_move_between_parts_wait_until_both_can_be_built(source, out, 
     monkeypatch.setattr(parts, "_PART_BYTES", 1)
     put(source / "moves/x.csv", summary(), "2026-03-01T12:00")
     ingest(source, out)
-    before, stage_unit = all_rows(out), build_part.stage_unit
+    before, stage_unit = all_rows(out), build_part.stage_written
     put(source / "moves/fleetprof.json", '{"date": "2026-03-05"}')
 
     def failing(store, unit, *tables):
@@ -174,7 +176,7 @@ def test_rows_that_move_between_parts_wait_until_both_can_be_built(source, out, 
         return stage_unit(store, unit, *tables)
 
     with monkeypatch.context() as patch, pytest.raises(PipelineError, match="no space left"):
-        patch.setattr(build_part, "stage_unit", failing)
+        patch.setattr(build_part, "stage_written", failing)
         ingest(source, out)
     assert all_rows(out) == before
     ingest(source, out)

@@ -1,22 +1,24 @@
 """Any history over the same files gives the rows of one clean run."""
 
+import itertools
 import shutil
 import tempfile
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
-from fleetprof.tasks.dataset import parts
+from fleetprof.tasks.dataset import build_part, parts, plan
 from fleetprof.tasks.extract.report import Report, StoredAt
 from fleetprof.tasks.identity.placed import Placed
 from fleetprof.tasks.options import HostMaps, KernelPattern, Rules, Thresholds
 from support.faults import Killed, killed_at_write
-from support.pipeline import InlineWorkers, all_rows, forget, ingest, problems
+from support.pipeline import InlineWorkers, all_rows, forget, ingest, problems, select
 from support.reports import by_process, put, summary, trace, weights
 from support.shared import FIXTURES
 
@@ -130,6 +132,21 @@ def test_file_order_worker_count_and_packing_change_no_row(tmp_path_factory, ran
         for third in range(3):
             ingest(files[third::3], root / "out", InlineWorkers(worker_count))
     assert all_rows(root / "out") == all_rows(root / "clean")
+
+
+def test_dates_derived_together_or_in_slices_and_shards_give_the_same_rows(source, tmp_path, monkeypatch):
+    for day, job in itertools.product(range(1, 9), range(3)):
+        gemm_ns = (1000 + job + day) * (2 if day > 6 else 1)
+        put(source / f"2026-03-0{day}/team={'abc'[job]}/node_{job}/p.csv", by_process([gemm_ns, gemm_ns + 3]))
+    ingest(source, tmp_path / "together")
+    for module in (plan, build_part):
+        monkeypatch.setattr(module, "WEIGHT_AT_ONCE", 70_000)
+    monkeypatch.setattr(plan, "_ROWS_PER_SHARD", 20)
+    ingest(source, tmp_path / "apart")
+    rows = all_rows(tmp_path / "apart")
+    assert rows == all_rows(tmp_path / "together")
+    assert select(tmp_path / "apart", "SELECT count(DISTINCT team) FROM regressions") == [(3,)]
+    assert pq.read_metadata(tmp_path / "apart/runs/run_date=2026-03-01/part-00.parquet").num_row_groups == 2
 
 
 @given(st.lists(st.tuples(st.integers(1, 400), st.integers(1, 10**10)), min_size=1, max_size=8))

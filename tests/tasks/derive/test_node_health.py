@@ -1,12 +1,19 @@
+from datetime import date
+
 import pytest
 
 from fleetprof.schemas.tables import TABLES
 from fleetprof.tasks.derive.node_health import DERIVATION, node_health
 
+DAY = date(2026, 3, 1)
+
 
 def health(**rows):
-    tables = [TABLES[name].from_rows(rows.get(name, ())) for name in DERIVATION.inputs]
-    return {row["node"]: row for row in node_health(*tables).to_pylist()}
+    tables = [
+        TABLES[name].dated.from_rows(row | {"run_date": DAY} for row in rows.get(name, ()))
+        for name in DERIVATION.inputs
+    ]
+    return {row["node"]: row for row in node_health(*tables, dates=[DAY]).to_pylist()}
 
 
 def rank(run_id, number, node, is_straggler, **more):

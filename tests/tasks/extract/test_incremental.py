@@ -80,15 +80,14 @@ def test_a_file_that_grew_or_was_only_touched_is_one_report(source, out, kept):
 
 
 def test_a_file_that_changes_while_it_is_read_waits_for_the_next_run(source, out, monkeypatch):
-    file, read = put(source / "x.csv", summary()[:-30]), LocalBackend.read
+    file, read = put(source / "x.csv", summary()[:-30]), LocalBackend.read_at_once
 
-    def read_as_it_grows(self, path, *span):
-        if path == str(file):
-            put(file, summary())
-        return read(self, path, *span)
+    def read_as_it_grows(self, files):
+        put(file, summary())
+        return read(self, files)
 
     with monkeypatch.context() as patch:
-        patch.setattr(LocalBackend, "read", read_as_it_grows)
+        patch.setattr(LocalBackend, "read_at_once", read_as_it_grows)
         assert ingest(source, out).sources[0].files_deferred == 1
     assert select(out, "SELECT count(*) FROM reports") == [(0,)]
     assert ingest(source, out).statuses == {"ok": 1}
@@ -179,8 +178,9 @@ def test_new_labels_patterns_and_thresholds_read_no_source_and_rewrite_only_thei
         "rank_skew",
         "runs",
         "node_health",
+        "passed_checks",
     }
-    assert rewritten(labels={"team": "a"}) & {"reports", "run_labels", "kernel_stats"} == {"reports", "run_labels"}
+    assert rewritten(labels={"site": "a"}) & {"reports", "run_labels", "kernel_stats"} == {"reports", "run_labels"}
     assert "kernel_stats" in rewritten(request={"rules": Rules(patterns=(KernelPattern("^sim_", "attention"),))})
 
 

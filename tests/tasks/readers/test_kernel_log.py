@@ -89,7 +89,7 @@ def test_a_jobs_log_that_quotes_the_kernel_stays_the_jobs():
     assert [(own.about, own.tables) for own in outcome.captures] == [
         (own.about, own.tables) for own in read(log).captures
     ]
-    assert "file of its own" in outcome.notes[-1]
+    assert "also holds kernel_log output" in outcome.message
 
 
 def test_a_cut_code_is_no_other_code():

@@ -30,7 +30,9 @@ def test_a_broken_sidecar_is_named_and_keeps_the_rows_it_labelled(tmp_path):
     before = all_rows(tmp_path / "out")
     put(sidecar, '{"team": ')
     assert "fleetprof.json" in ingest(tmp_path / "in", tmp_path / "out").failure
-    assert all_rows(tmp_path / "out") == before
+    after = all_rows(tmp_path / "out")
+    assert "unreadable_source" in after["findings"].pop()
+    assert after == before
 
 
 def test_links_loops_pipes_and_the_dataset_itself_add_no_rows(tmp_path):

@@ -74,7 +74,7 @@ def test_a_large_trace_is_streamed_in_ranges(tmp_path, s3, proxy):
 
 def test_a_frozen_source_is_given_up_early_and_the_rest_is_published(tmp_path, s3, proxy):
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda number: upload(f"{s3}/{number}.csv", summary()), range(300)))
+        list(pool.map(lambda number: upload(f"{s3}/{number}.csv", summary(1000 + number)), range(300)))
     put(tmp_path / "in/x.csv", summary())
     frozen = []
     proxy.fault = lambda method, path: (frozen.append(path) or "freeze") if path.endswith(".csv") else None

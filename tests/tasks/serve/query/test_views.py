@@ -21,11 +21,13 @@ def fleet(out, placements):
     for day in {run["run_date"] for run in runs}:
         given = {"runs": runs, "rank_skew": ranks, "collective_benchmarks": []}
         own = {
-            name: [{key: row.get(key) for key in TABLES[name].schema.names} for row in rows if row["run_date"] == day]
+            name: [
+                {key: row.get(key) for key in TABLES[name].dated.schema.names} for row in rows if row["run_date"] == day
+            ]
             for name, rows in given.items()
         }
-        rows = node_health(**{name: TABLES[name].from_rows(rows) for name, rows in own.items()}).to_pylist()
-        health += [{key: value for key, value in row.items() if value is not None} | {"run_date": day} for row in rows]
+        found = node_health(**{name: TABLES[name].dated.from_rows(rows) for name, rows in own.items()}, dates=[day])
+        health += [{key: value for key, value in row.items() if value is not None} for row in found.to_pylist()]
     return dataset_of(out, 1, runs=runs, rank_skew=ranks, node_health=health)
 
 

@@ -1,0 +1,7 @@
+"""The top-level folders install below `fleetprof`, which setuptools' own discovery cannot express."""
+
+from setuptools import find_packages, setup
+
+setup(
+    packages=["fleetprof", *(f"fleetprof.{name}" for name in find_packages(include=["flows*", "schemas*", "tasks*"]))]
+)
