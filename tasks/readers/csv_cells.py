@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .buffers import Mask, strings_of
 
 _QUOTE, _SPACE, _LINE_END = b'" \n'
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 1 << 17  # so that the positions of its marks stay in the CPU's cache
 _CELLS = pa.list_(pa.string())
 
 csv.field_size_limit(2**31 - 1)  # Kernel names outgrow the default, and `Limits.line_bytes` already bounds a line.

@@ -103,12 +103,12 @@ def has_table(text: Searchable, markers: Sequence[str], is_header: Callable[[lis
 
 
 def find_tables(
-    blocks: Iterable[str], markers: Sequence[str], is_header: Callable[[list[str]], bool]
+    blocks: Iterable[str | Searchable], markers: Sequence[str], is_header: Callable[[list[str]], bool]
 ) -> Iterator[Delimited]:
     """Each table whose header line holds one of `markers` and, once split, passes `is_header`: a piece a block."""
     table, line_number = None, 1
-    for text in blocks:
-        found = Searchable(text).lines_holding(markers)
+    for block in (Searchable(block) if isinstance(block, str) else block for block in blocks):
+        text, found = block.text, block.lines_holding(markers)
         headers = {start: names for start, line in found.items() if is_header(names := split_header(line))}
         starts = sorted(headers)
         above = text[: starts[0]] if starts else text

@@ -11,7 +11,7 @@ _CHUNK = 1 << 15
 _SHORTEST_INDEXED = 4
 _SHORT_TEXT = 1500  # scanned sooner than indexed
 # The multiplier ends in a zero byte, which shifts a word's fourth character out.
-_LOWER_CASE, _MULTIPLIER = np.uint32(0x202020), np.uint32(0x9E377900)
+_MULTIPLIER = np.uint32(0x9E377900)
 
 
 class Searchable:
@@ -24,9 +24,7 @@ class Searchable:
         """Whether it holds any of them, as spelled."""
         text = self.text
         possible = [marker for marker in markers if marker[0] in text]  # One character is found or missed at once.
-        if len(possible) > 1 or (possible and "_index" in self.__dict__):  # One scan costs less than indexing.
-            possible = self.may_hold(possible)
-        return any(map(text.__contains__, possible))
+        return bool(possible) and any(map(text.__contains__, self.may_hold(possible)))
 
     def lines_holding(self, markers: Sequence[str]) -> dict[int, str]:
         """The lines that hold any of `markers`, in any letter case, by where they start."""
@@ -37,6 +35,8 @@ class Searchable:
 
     def may_hold(self, markers: Sequence[str]) -> list[str]:
         """Those of them that the index does not rule out, in any letter case."""
+        if len(markers) == 1 and "_index" not in self.__dict__:  # One scan costs less than indexing.
+            return list(markers)
         if len(self.text) < _SHORT_TEXT:
             folded = self._folded
             return [marker for marker, lowered, _, _ in _probes(tuple(markers)) if lowered in folded]
@@ -58,18 +58,14 @@ class Searchable:
         return {}
 
     @cached_property
-    def _ascii(self) -> bytes:
-        """One byte a character, so positions agree."""
-        return self.text.encode("ascii", "replace")
-
-    @cached_property
     def _folded(self) -> bytes:
-        return self._ascii.lower().replace(b"\r", b"\n")  # A file's head still has its own line ends.
+        """One byte a character, so positions agree. A file's head still has its own line ends."""
+        return self.text.encode("ascii", "replace").lower().replace(b"\r", b"\n")
 
     @cached_property
     def _index(self) -> bytearray:
         """Which hashes occur, among the trigrams at even positions."""
-        index, data = bytearray(1 << 16), self._ascii
+        index, data = bytearray(1 << 16), self._folded
         seen = np.frombuffer(index, np.uint8)
         for start in range(0, len(data), 2 * _CHUNK):
             seen[_hashes(data[start : start + 2 * _CHUNK + 1])] = 1
@@ -78,7 +74,7 @@ class Searchable:
 
 def _hashes(data: bytes) -> NDArray[np.intp]:
     words = np.ndarray(max(len(data) - 1, 0) // 2, "<u4", data + b"\0", strides=2)
-    hashes: NDArray[np.intp] = ((words | _LOWER_CASE) * _MULTIPLIER >> 16).astype(np.intp)
+    hashes: NDArray[np.intp] = (words * _MULTIPLIER >> 16).astype(np.intp)
     return hashes
 
 
@@ -94,5 +90,5 @@ def _probes(markers: tuple[str, ...]) -> list[tuple[str, bytes, _Probe, _Probe]]
 def _probe(marker: str, offset: int) -> _Probe:
     if len(marker) < _SHORTEST_INDEXED:
         return lambda _: ()
-    hashes = _hashes(marker.encode("ascii")[offset:]).tolist()
+    hashes = _hashes(marker.lower().encode("ascii")[offset:]).tolist()
     return itemgetter(hashes[0], *hashes)  # with one index it would give no tuple

@@ -52,7 +52,7 @@ class Sample(Struct, gc=False):
     dur_ms: SpanMs | None = None
 
 
-class Pass(Struct):
+class Pass(Struct, gc=False):
     k: Count
     kind: str | None = None
     t0_ms: Ms | None = None
@@ -92,7 +92,7 @@ class Graph(Struct):
     nodes: list[Node] = []
 
 
-class PassToken(Struct):
+class PassToken(Struct, gc=False):
     k: Count
     token_index: Count | None = None
 

@@ -1,7 +1,9 @@
 """The capture's summary of its GGUF file, as tensors."""
 
-from ..tensors import Tensor, checkpoint_tensor, dtype_name
+from ..tensors import Tensor, checkpoint_tensor, dtype_name, role, shape_text
 from .envelope import Layer, Weight, Weights
+
+_TOWER = "blk"
 
 
 def model_tensors(weights: Weights) -> tuple[list[Tensor], str | None]:
@@ -27,10 +29,13 @@ def _layer_tensors(layer: Layer) -> list[Tensor]:
     if (rest := layer.layer_bytes - sum(weight.bytes or 0 for weight in parts.values())) > 0:
         parts["unlisted"] = Weight(rest)
     return [
-        checkpoint_tensor(
-            f"blk.{layer.layer}.{name}",
+        Tensor(
+            _TOWER,
+            layer.layer,
+            f"{_TOWER}.{layer.layer}.{name}",
+            *role(name, True),
             weight.dtype and dtype_name(weight.dtype),
-            weight.shape and weight.shape[::-1],
+            None if weight.shape is None else shape_text(weight.shape[::-1]),
             weight.bytes,
         )
         for name, weight in parts.items()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,7 @@ _NUMBERS_MAY_BE_BLANK = {
     *("corrid", "grdx", "grdy", "grdz", "blkx", "blky", "blkz", "reg/trd", "stcsmem", "dymsmem", "bytes"),
     *("throughput", "thru", "greenctx", "queue start", "queue dur", "qavg", "qmed", "qmin", "qmax", "qstddev"),
 }
+_BATCH_ROWS = 2000  # whose cells are Python's strings at one time
 _COPIES_ONLY = {"srcmemkd", "dstmemkd"}
 
 
@@ -148,8 +149,12 @@ def _split_delimited(header: Header, lines: list[str]) -> tuple[dict[str, pa.Arr
 def _split_aligned(header: Header, lines: list[str]) -> tuple[dict[str, pa.Array], NDArray[np.int64]]:
     rows = [row for row, line in enumerate(lines) if line.lstrip().lstrip(" -+|=:")]
     pattern = _row_pattern(header.layout, header.titles, tuple(header.fields.items()))
-    groups = [match.groups() if match else () for match in map(pattern.match, map(lines.__getitem__, rows))]
-    matched = Rows(pa.array(groups, pa.list_(pa.string())), np.array(rows, np.int64))
+    matches = map(pattern.match, map(lines.__getitem__, rows))
+    batches = [
+        pa.array([match.groups() if match else () for match in islice(matches, _BATCH_ROWS)], pa.list_(pa.string()))
+        for _ in range(len(rows) // _BATCH_ROWS + 1)
+    ]
+    matched = Rows(pa.concat_arrays(batches), np.array(rows, np.int64))
     return _cells(matched, {field: group - 1 for field, group in pattern.groupindex.items()}), matched.line_numbers
 
 

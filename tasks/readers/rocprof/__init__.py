@@ -17,7 +17,7 @@ def _recognises(head: Head) -> bool:
 def _read(content: Content) -> Reading:
     room = MetricRoom(content)
     tables: list[Statistics | Dispatches] = []
-    for piece in find_tables(content.blocks(), MARKERS, is_header):
+    for piece in find_tables(map(content.searchable, content.blocks()), MARKERS, is_header):
         if not piece.continues:
             tables.append(Statistics() if "calls" in map(plain, piece.names) else Dispatches(piece.names, room))
         tables[-1].add(piece)
