@@ -23,6 +23,8 @@ class Searchable:
     def holds(self, *markers: str) -> bool:
         """Whether it holds any of them, as spelled."""
         text = self.text
+        if len(text) < _SHORT_TEXT:
+            return any(map(text.__contains__, markers))
         possible = [marker for marker in markers if marker[0] in text]  # One character is found or missed at once.
         return bool(possible) and any(map(text.__contains__, self.may_hold(possible)))
 
