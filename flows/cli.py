@@ -58,8 +58,6 @@ def _over_sources(command: str, description: str) -> None:
         s3_endpoint: given.S3Endpoint = None,
         config: given.Defaults = None,
     ) -> None:
-        if command == "ingest" and not (scheduler or dry_run):
-            start_importing()
         from .request import Options, request_for
 
         options = Options(dry_run, strict, layout, _pairs(labels), workers, scheduler)
@@ -358,6 +356,8 @@ def _close(summary: "Summary") -> None:
 
 def main() -> None:
     collect_rarely()
+    if sys.argv[1:2] == ["ingest"] and {"--scheduler", "--dry-run", "--help"}.isdisjoint(sys.argv):
+        start_importing()  # Parsing the arguments takes a tenth of a second.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="fleetprof")

@@ -77,7 +77,7 @@ class DaskWorkers:
         self._unchecked_paths += paths if self._scheduler else ()
 
     def map(
-        self, task: Callable[[Item], Value], items: Iterable[Item], at_once: int | None = None
+        self, task: Callable[[Item], Value], items: Iterable[Item | None]
     ) -> Iterator[tuple[Item, Value | WorkerDied]]:
         running: dict[Any, Item] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
@@ -88,15 +88,15 @@ class DaskWorkers:
             future.release()
             return running.pop(future), value
 
-        most = None
+        most = 0
         try:
             for item in items:
-                # Bound beforehand, so that Dask does not search the item for futures.
-                future = self._ready_client().submit(partial(task, item), key=_key(task), pure=False)
-                running[future] = item
-                future.add_done_callback(finished.put)
-                most = most or min(at_once or sys.maxsize, 2 * self.count)
-                if len(running) >= most:
+                if item is not None:
+                    # Bound beforehand, so that Dask does not search the item for futures.
+                    future = self._ready_client().submit(partial(task, item), key=_key(task), pure=False)
+                    running[future] = item
+                    future.add_done_callback(finished.put)
+                if item is None or len(running) >= (most := most or 2 * self.count):
                     yield collect()
             while running:
                 yield collect()

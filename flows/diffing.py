@@ -89,10 +89,8 @@ class _ThisProcess:
     def require(self, paths: Iterable[str]) -> None:
         """This process sees its own paths."""
 
-    def map(
-        self, task: Callable[[Item], Value], items: Iterable[Item], at_once: int | None = None
-    ) -> Iterator[tuple[Item, Value]]:
-        return ((item, task(item)) for item in items)
+    def map(self, task: Callable[[Item], Value], items: Iterable[Item | None]) -> Iterator[tuple[Item, Value]]:
+        return ((item, task(item)) for item in items if item is not None)
 
     def compute(self, graph: Mapping[str, Task]) -> dict[str, Any]:
         values: dict[str, Any] = {}

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -77,9 +78,13 @@ def ingest(
     sizes = {own.file.uri: own.known.content_size for own in chosen if own.known}
     task = partial(read_batch, store=dataset.store, settings=filer.settings)
     reads = read_files(files, sizes, task, filer.settings, workers, request.access.max_connections)
-    with progress.counting("Reading", len(files)) as advance:
+    # One lot is filed while the next is read, so that no worker waits for a commit.
+    with progress.counting("Reading", len(files)) as advance, ThreadPoolExecutor(1) as meanwhile:
+        filed = meanwhile.submit(lambda: None)
         for some in _in_commits(reads, advance):
-            filer.file(some)
+            filed.result()
+            filed = meanwhile.submit(filer.file, some)
+        filed.result()
     return filer.ingested
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..tasks.extract.batch import SILENCES_TO_GIVE_UP, Batch, Extracted, batches, extract, killed_its_worker
@@ -14,6 +14,8 @@ from ..tasks.storage.store import Store
 from ..tasks.workers import WorkerDied, Workers
 
 _ONE_CONNECTION_A_BATCH = ("sftp", "ftp")
+
+Files = Sequence[SourceFile]
 
 
 class Read(NamedTuple):
@@ -47,16 +49,24 @@ def read_files(
     silences: Counter[object] = Counter()
     suspects: list[SourceFile] = []
     given_up: list[SourceFile] = []
+    running: Counter[object] = Counter()  # batches, by server
 
-    def answering(groups: Sequence[Sequence[SourceFile]]) -> Iterator[Batch]:
-        for group in groups:
-            if silences[_server_of(group[0])] >= SILENCES_TO_GIVE_UP:
-                given_up.extend(group)
+    def in_turn(groups: Iterable[Files], has_room: Callable[[SourceFile], bool]) -> Iterator[Batch | None]:
+        waiting = list(groups)
+        while waiting:
+            position = next((position for position, group in enumerate(waiting) if has_room(group[0])), None)
+            if position is None:
+                yield None
+            elif silences[_server_of(waiting[position][0])] >= SILENCES_TO_GIVE_UP:
+                given_up.extend(waiting.pop(position))
             else:
+                group = waiting.pop(position)
+                running[_server_of(group[0])] += 1
                 yield Batch(group, {file.uri: earlier_sizes[file.uri] for file in group if file.uri in earlier_sizes})
 
-    def attempt(groups: Sequence[Sequence[SourceFile]], at_once: int | None) -> Iterator[tuple[SourceFile, Read]]:
-        for batch, reads in workers.map(task, answering(groups), at_once):
+    def attempt(groups: Iterable[Files], has_room: Callable[[SourceFile], bool]) -> Iterator[tuple[SourceFile, Read]]:
+        for batch, reads in workers.map(task, in_turn(groups, has_room)):
+            running[_server_of(batch.files[0])] -= 1
             if isinstance(reads, WorkerDied):
                 suspects.extend(batch.files)
                 continue
@@ -65,12 +75,14 @@ def read_files(
                 silences[_server_of(file)] = (silences[_server_of(file)] + 1) * (read.kind == "unanswered")
                 yield file, read
 
-    for is_capped in (False, True):
-        own = [file for file in files if (file.source.location.server.scheme in _ONE_CONNECTION_A_BATCH) == is_capped]
-        yield from attempt(batches(own, workers.count) if own else [], max_connections if is_capped else None)
+    def takes_another_connection(file: SourceFile) -> bool:
+        is_capped = file.source.location.server.scheme in _ONE_CONNECTION_A_BATCH
+        return not is_capped or running[_server_of(file)] < max_connections
+
+    yield from attempt(batches(files, workers.count), takes_another_connection)
     alone = [[file] for file in suspects]
     suspects.clear()
-    yield from attempt(alone, 1)
+    yield from attempt(alone, lambda _: not running.total())
     yield from ((file, Read.of(killed_its_worker(file, settings))) for file in suspects)
     yield from ((file, Read("unanswered", [])) for file in given_up)
 

@@ -1,12 +1,15 @@
 """All that a local worker needs, imported once before any is forked."""
 
+import atexit
 import gc
+import os
 import signal
 from importlib import import_module
 
 from .warm_start import collect_rarely
 
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
+atexit.register(os._exit, 0)  # Whoever reads the command's output would wait for all of these to be unloaded.
 collect_rarely()
 for _module in (
     "distributed",

@@ -24,9 +24,12 @@ class Workers(Protocol):
         """Raises unless all workers see these local paths."""
 
     def map(
-        self, task: Callable[[Item], Value], items: Iterable[Item], at_once: int | None = None
+        self, task: Callable[[Item], Value], items: Iterable[Item | None]
     ) -> Iterator[tuple[Item, Value | WorkerDied]]:
-        """Each item with its value, as they finish. An item is taken only when a worker is about to be free."""
+        """Each item with its value, as they finish. An item is taken only when a worker is about to be free.
+
+        `None` says that the next item depends on one that is running.
+        """
 
     def compute(self, graph: Mapping[str, Task]) -> dict[str, Any]:
         """Each task's value, which may be a `WorkerDied`. The graph lists a task after those that it needs."""

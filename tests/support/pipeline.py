@@ -26,7 +26,7 @@ class InlineWorkers:
         self.count = count
         self.has_closing_words = has_closing_words  # They take a third of a small ingestion's time.
 
-    def map(self, task, items, at_once=None):
+    def map(self, task, items):
         for item in items if self.has_closing_words or task.func is not closing_words else ():
             remote_task, remote_item = pickle.loads(pickle.dumps((task, item)))
             yield item, remote_task(remote_item)

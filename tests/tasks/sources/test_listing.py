@@ -1,11 +1,12 @@
 import os
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.nodes import sftp_nodes
-from support.pipeline import all_rows, ingest, select
+from support.pipeline import InlineWorkers, all_rows, ingest, select
 from support.reports import by_process, put, summary, upload, weights
 
 AWKWARD = ["a b", "r[0]", "r0", "x*", "100%25", "#1?q=2", "a::b", "größe-模型", 'it\'s+"so"']
@@ -127,6 +128,35 @@ def test_bad_nodes_are_reported_and_the_others_published(tmp_path):
     assert "no answer within 3 s" in failed[1][1]
     assert "host key" in failed[2][1]
     assert select(tmp_path / "out", "SELECT node_count, rank_count FROM runs") == [(5, 10)]
+
+
+class ManyWorkers(InlineWorkers):
+    """Takes all the batches that it is given before it runs one."""
+
+    def map(self, task, items):
+        running = []
+        for item in items:
+            running += [item] * (item is not None)
+            if item is None:
+                self.most = Counter(batch.files[0].source.node for batch in running)
+                yield from super().map(task, [running.pop(0)])
+        yield from super().map(task, running)
+
+
+def test_the_connection_limit_holds_for_each_server_and_not_for_the_cluster(tmp_path):
+    with sftp_nodes(tmp_path / "nodes") as nodes:
+        for node, count in (("gpu1", 3), ("gpu2", 2), ("gpu3", 2)):
+            folder = nodes.add(node)
+            for number in range(count):
+                put(folder / f"p/2026-03-01/job{number}.csv", summary(1000 + number))
+        config = f"""
+            dataset = "out"
+            storage = {{ max_connections = 2 }}
+            sources = [{{ path = "sftp://{{node}}/p", nodes = "gpu[1-3]", settle_seconds = 0 }}]
+            {nodes.toml}"""
+        workers = ManyWorkers(count=16)
+        assert ingest(None, None, workers, config=str(put(tmp_path / "fleet.toml", config))).statuses == {"ok": 7}
+    assert workers.most == {"gpu1": 2, "gpu2": 2, "gpu3": 2}
 
 
 def test_nodes_on_a_shared_mount_join_one_run(tmp_path):
