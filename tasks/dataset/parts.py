@@ -8,9 +8,9 @@ from ..options import MIB
 
 MAX_PARTS = 64
 _PLANNED_PARTS = 56
-_PART_BYTES = 48 * MIB  # of facts; enough to make the derivations' fixed cost small
-WEIGHT_AT_ONCE = 64 * MIB  # a worker needs about five times as much
-_BYTES_PER_REPORT = 40_000  # what a worker needs for a report, however small
+_PART_BYTES = 72 * MIB  # of facts; enough to make the derivations' fixed cost small
+WEIGHT_AT_ONCE = 96 * MIB  # a worker needs about five times as much
+_BYTES_PER_REPORT = 100_000  # what a report costs a worker, however small it is
 
 
 def assign_parts(reports: Sequence[Placed], earlier: Mapping[str, str], reports_to_come: int) -> dict[str, str]:
@@ -37,7 +37,7 @@ def assign_parts(reports: Sequence[Placed], earlier: Mapping[str, str], reports_
 
 def weight_of(placed: Placed) -> int:
     facts = placed.report.facts
-    return _BYTES_PER_REPORT + facts.inflated if facts else _BYTES_PER_REPORT // 16
+    return _BYTES_PER_REPORT + facts.in_memory if facts else _BYTES_PER_REPORT // 32
 
 
 def is_part(name: str) -> bool:

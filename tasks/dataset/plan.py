@@ -30,9 +30,9 @@ Item = TypeVar("Item")
 
 _SCOPES_DERIVED_TOGETHER: tuple[Scope, ...] = ("run", "date", "model")
 _DATES_AT_ONCE = 64
-_DATES_WEIGHT_AT_ONCE = 2048 * MIB  # of facts, of which the tables that span dates read a small share
+_DATES_WEIGHT_AT_ONCE = 4096 * MIB  # of facts, of which the tables that span dates read a small share
 _ROWS_PER_SHARD = 1_000_000
-_WEIGHT_PER_ROW = 20_000
+_WEIGHT_PER_ROW = 50_000
 _MODELS_AT_ONCE = 16
 
 

@@ -18,7 +18,8 @@ from .report import StoredAt
 OBJECTS = "_meta/objects"
 _GAP_WORTH_READING = MIB
 _LENGTH_BYTES = 8
-_CODEC = pa.Codec("zstd", compression_level=1)
+_CODEC = pa.Codec("zstd", compression_level=3)
+_ROWS_WORTH_A_DICTIONARY = 64
 
 
 class _Stored(msgspec.Struct):
@@ -40,7 +41,8 @@ class PackWriter:
         inflated = sink.getvalue()
         data = _CODEC.compress(inflated, asbytes=True)
         self._data += data
-        return StoredAt(self._name, len(self._data) - len(data), len(data), len(inflated), checksum(data))
+        in_memory = sum(rows.nbytes for capture in captures for rows in capture.tables.values())
+        return StoredAt(self._name, len(self._data) - len(data), len(data), len(inflated), checksum(data), in_memory)
 
     def save(self, store: Store, wanted: Collection[StoredAt]) -> None:
         """Facts that no report came to refer to are left blank."""
@@ -102,6 +104,9 @@ def unpack(at: StoredAt, data: bytes) -> list[Capture]:
 
 def _append(sink: pa.BufferOutputStream, rows: pa.Table) -> int:
     start: int = sink.tell()
+    if rows.num_rows >= _ROWS_WORTH_A_DICTIONARY:  # Names recur, and would be three quarters of the stored bytes.
+        columns = [own.dictionary_encode() if own.type == pa.string() else own for own in rows.combine_chunks().columns]
+        rows = pa.Table.from_arrays(columns, rows.column_names)
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write_table(rows)
     return start

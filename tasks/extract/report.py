@@ -26,6 +26,7 @@ class StoredAt(NamedTuple):
     length: int
     inflated: int
     checksum: str
+    in_memory: int = 0  # the bytes of its tables
 
 
 class Totals(NamedTuple):

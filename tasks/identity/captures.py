@@ -55,7 +55,7 @@ class Rendering:
     def richness(self) -> tuple[object, ...]:
         report, is_exact = self.placed.report, bool(self.totals and self.totals.is_exact)
         # A cut name is short, so of two otherwise equal renderings the larger has the whole names.
-        size = report.facts.inflated if report.facts else 0
+        size = report.facts.in_memory if report.facts else 0
         return report.status == "ok", is_exact, self.has_timeline, self.tells_ranks, size
 
     def shows_same_as(self, other: "Rendering") -> bool:

@@ -38,7 +38,7 @@ def summaries(folder, count, night=0):
     day = folder / str(FIRST_NIGHT + timedelta(night))
     for number, original in zip(range(count), cycle(copies)):
         node = number // len(copies)
-        link = day / f"job{node // NODES_PER_JOB}/node_{node}/{original.name}"
+        link = day / f"job{node // NODES_PER_JOB}/node=gpu-{node}/{original.name}"
         link.parent.mkdir(parents=True, exist_ok=True)
         if not link.exists():
             os.link(original, link)

@@ -117,7 +117,7 @@ TestHistory.settings = settings(max_examples=20, stateful_step_count=16)
 
 
 @settings(max_examples=4)
-@given(st.randoms(), st.integers(1, 7), st.sampled_from([1, 200_000]))
+@given(st.randoms(), st.integers(1, 7), st.sampled_from([1, 500_000]))
 def test_file_order_worker_count_and_packing_change_no_row(tmp_path_factory, random, worker_count, part_bytes):
     root = tmp_path_factory.mktemp("order")
     files = [
@@ -140,7 +140,7 @@ def test_dates_derived_together_or_in_slices_and_shards_give_the_same_rows(sourc
         put(source / f"2026-03-0{day}/team={'abc'[job]}/node_{job}/p.csv", by_process([gemm_ns, gemm_ns + 3]))
     ingest(source, tmp_path / "together")
     for module in (plan, build_part):
-        monkeypatch.setattr(module, "WEIGHT_AT_ONCE", 70_000)
+        monkeypatch.setattr(module, "WEIGHT_AT_ONCE", 170_000)
     monkeypatch.setattr(plan, "_ROWS_PER_SHARD", 20)
     ingest(source, tmp_path / "apart")
     rows = all_rows(tmp_path / "apart")
@@ -153,7 +153,7 @@ def test_dates_derived_together_or_in_slices_and_shards_give_the_same_rows(sourc
 def test_a_date_never_has_more_than_64_parts_and_no_family_moves(arrivals):
     reports, later = [], {}
     for count, size in arrivals:
-        report = Report("", 0, 0, "", "ok", 0, facts=StoredAt("", 0, 0, size, ""))
+        report = Report("", 0, 0, "", "ok", 0, facts=StoredAt("", 0, 0, 0, "", size))
         reports += [Placed(report, {}, None, "", family=str(len(reports) + number)) for number in range(count)]
         earlier, later = later, parts.assign_parts(reports, later, 0)
         assert earlier.items() <= later.items()
