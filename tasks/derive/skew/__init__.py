@@ -24,7 +24,7 @@ from .wording import NO_TIMES, hidden_wait
 
 __all__ = ["VERSION", "skew_tables", "with_call_variance"]
 
-VERSION = 2  # Raise it when a verdict or a figure changes.
+VERSION = 3  # Raise it when a verdict or a figure changes.
 
 Row = dict[str, Any]
 

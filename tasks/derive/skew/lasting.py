@@ -1,55 +1,60 @@
-"""Where a rank's delay lasts and stands clear of the noise: in its `kernels`, its `host`, or their `sum`.
+"""Where a rank's delay lasts and stands clear of the noise: in its `kernels` or its `host`.
 
 Uneven batches vary only the kernels, and pauses only the host. So each can show a fault despite the other's noise.
 """
 
 import numpy as np
 
-from .noise import ACCEPTED_CHANCE, Measure, accepted_for_kernels
+from .noise import Measure, accepted_for_kernels
+from .pauses import chance_of_pauses, delays_of
 from .progress import Total
 from .stretch import Stretch
 
+_LEAST_KERNEL_NOISE = 0.02  # of a step's compute
+# The chance that pauses alone would name some rank of a peer group. A fault seldom spares a step, and pauses often do.
+_ACCEPTED_IF_ALWAYS_LATE, _ACCEPTED_OTHERWISE = 1e-3, 2e-5
+
 
 class LastingDelays:
-    def __init__(self, stretch: Stretch) -> None:
+    """`proven` marks the ranks whose kernels a longer stretch has shown to be slow."""
+
+    def __init__(self, stretch: Stretch, proven: np.ndarray) -> None:
         self._stretch, self._least_ns = stretch, stretch.step_threshold_ns / 2
         compute, own = stretch.steps[Total.COMPUTE], stretch.steps[Total.OWN] + stretch.unseen_ns
         self._usual_compute_ns = max(np.median(np.quantile(compute, 0.25, axis=1, method="lower")), 1)
-        self._measures = [("kernels", Measure(np.log(np.maximum(compute, 1)), stretch.gaps(compute)))]
-        for first in (0, 1):  # The first step may lack its beginning.
-            host = (own - compute)[first:]
-            views = [("sum", own[first:]), ("host", host), ("host", self._without_pause(host))]
-            self._measures += [(part, Measure(each, stretch.gaps(each))) for part, each in views if len(each) > 1]
+        host = own - compute
+        # The first step may lack its beginning, so a longer capture is also tried without it.
+        firsts = range(min(stretch.step_count - 1, 2))
+        self._hosts = [Measure(host[first:], stretch.gaps(host[first:])) for first in firsts]
+        self._kernels = [
+            Measure(np.log(np.maximum(compute[first:], 1)), stretch.gaps(compute[first:])) for first in (firsts or (0,))
+        ]
+        self._proven_ns = np.median(self._kernels[0].lasting_ns[proven]) if proven.any() else np.inf
 
     def of(self, place: int) -> dict[str, float]:
         """The rank's delay over the whole stretch, in each part in which it lasts."""
-        steps = self._stretch.step_count
-        return {part: steps * each.mean_ns[place] for part, each in self._measures if self._lasts(place, part, each)}
+        parts = (("kernels", self._kernels, self._has_slow_kernels), ("host", self._hosts, self._has_late_host))
+        return {
+            part: self._stretch.step_count * each.mean_ns[place]
+            for part, measures, holds in parts
+            for each in measures
+            if self._is_large(place, each) and holds(place, each)
+        }
 
-    def _lasts(self, place: int, part: str, measure: Measure) -> bool:
-        if measure.mean_ns[place] < self._least_ns or measure.lasting_ns[place] < self._least_ns / 2:
-            return False
-        if measure.recurs_on_others(place) or (part != "kernels" and measure.may_be_two_pauses(place)):
-            return False
-        if part == "host":
-            return self._sets_the_pace(place) or measure.is_beyond_noise(place, ACCEPTED_CHANCE)
-        accepted = accepted_for_kernels(measure.lasting_ns[place] / self._usual_compute_ns)
-        return measure.is_beyond_noise(place, accepted if part == "kernels" else min(accepted, ACCEPTED_CHANCE))
+    def _is_large(self, place: int, measure: Measure) -> bool:
+        return bool(measure.mean_ns[place] >= self._least_ns and measure.lasting_ns[place] >= self._least_ns / 2)
 
-    def _sets_the_pace(self, place: int) -> bool:
-        """Last in each of three steps or more, by a wide and even margin.
+    def _has_slow_kernels(self, place: int, kernels: Measure) -> bool:
+        accepted = accepted_for_kernels(kernels.lasting_ns[place] / self._usual_compute_ns, self._stretch.step_count)
+        return not kernels.recurs_on_others(place) and (
+            self._is_as_slow_as_proven(place, kernels) or kernels.is_beyond_noise(place, accepted, _LEAST_KERNEL_NOISE)
+        )
 
-        Where hosts limit a job, the quicker ranks' idle time varies with what overlaps their waits, like noise.
-        """
-        stretch = self._stretch
-        shares, waits = stretch.late_shares[:, place], stretch.steps[Total.WAIT]
-        is_wide = shares.min() >= max(2 * stretch.thresholds.late_share, shares.max() / 2)
-        return bool(len(shares) >= 3 and is_wide and (waits.argmin(axis=1) == place).all())
+    def _is_as_slow_as_proven(self, place: int, kernels: Measure) -> bool:
+        """As with a short capture from a slow node."""
+        return bool(kernels.steps > 1 and kernels.lasting_ns[place] >= 0.75 * self._proven_ns > 0)
 
-    def _without_pause(self, values: np.ndarray) -> np.ndarray:
-        """Without the step of one lone pause, which would pass for the noise of all steps. Empty if there is none."""
-        if len(values) < 3:
-            return values[:0]
-        excess = (values - np.median(values, axis=0)).max(axis=1)
-        is_lone = excess.max() >= max(self._least_ns, 3 * np.sort(excess)[-2])
-        return np.delete(values, excess.argmax(), axis=0) if is_lone else values[:0]
+    def _has_late_host(self, place: int, host: Measure) -> bool:
+        whole_steps = delays_of(self._hosts[0], place)[int(self._stretch.begins_midway) :]
+        accepted = _ACCEPTED_IF_ALWAYS_LATE if whole_steps.min() >= self._least_ns / 2 else _ACCEPTED_OTHERWISE
+        return chance_of_pauses(host, place, self._least_ns) <= accepted

@@ -21,7 +21,7 @@ class Lateness:
     found: Comparison
     gaps_ns: np.ndarray  # its delay in each step
     late_shares: np.ndarray  # and its late share
-    lasting_in: dict[str, float]  # where its delay stands clear of the noise: `kernels`, `host` or their `sum`
+    lasting_in: dict[str, float]  # where its delay stands clear of the noise: `kernels` or `host`
     is_typical_step: bool  # other ranks' pauses hid it in the totals, so `found` scales up its median step
     companions: Integers | None  # the ranks of its pace, itself included, where its other peers run apart from them
     missing_calls: float
@@ -37,20 +37,35 @@ class Lateness:
         return max(self.lasting_in.values(), default=0)
 
 
-def lateness_by_rank(progress: Progress, thresholds: Thresholds) -> Iterator[tuple[int, Lateness]]:
+def lateness_by_rank(progress: Progress, thresholds: Thresholds) -> dict[int, Lateness]:
     stretches = defaultdict(list)
     for index in range(len(progress.ranks) if len(progress.ranks) > 1 else 0):
         if bounds := progress.stretch(index):
             stretches[bounds].append(index)
-    for (first, last), indices in stretches.items():
+    found: dict[int, Lateness] = {}
+    # The longest first: what they prove also speaks for the ranks that captured less.
+    for first, last in sorted(stretches, key=lambda bounds: bounds[0] - bounds[1]):
         members = np.flatnonzero(progress.covering(first, last))
-        ranks = np.array(progress.ranks)[members]
-        stretch = Stretch(ranks, progress.steps(members, first, last), first == 0, thresholds)
-        yield from _lateness(stretch, np.searchsorted(members, indices).tolist())
+        ranks, steps = np.array(progress.ranks)[members], progress.steps(members, first, last)
+        stretch = Stretch(ranks, steps, first == 0, thresholds, progress.begins_midway(first, last))
+        places = np.searchsorted(members, stretches[first, last]).tolist()
+        # A rank of a replica whose other captures are shorter keeps them waiting only in those.
+        places += [place for place in stretch.companions if _runs_alone(found.get(int(ranks[place])))]
+        proven = np.array([rank in found and _is_proven_slow(found[rank]) for rank in ranks.tolist()])
+        found |= _lateness(stretch, places, proven)
+    return found
 
 
-def _lateness(stretch: Stretch, places: list[int]) -> Iterator[tuple[int, Lateness]]:
-    lasting, worst = LastingDelays(stretch), stretch.delays_ns.max(axis=0)
+def _runs_alone(rank: Lateness | None) -> bool:
+    return rank is not None and bool(rank.lasting_in) and rank.companions is None and not rank.found.is_late
+
+
+def _is_proven_slow(rank: Lateness) -> bool:
+    return "kernels" in rank.lasting_in and rank.found.is_late
+
+
+def _lateness(stretch: Stretch, places: list[int], proven: np.ndarray) -> Iterator[tuple[int, Lateness]]:
+    lasting, worst = LastingDelays(stretch, proven), stretch.delays_ns.max(axis=0)
     without_worst = stretch.totals[Total.OWN] - worst
     behind_latest = without_worst.max() - without_worst
     others_worst = np.where(worst == worst.max(), np.sort(worst)[-2], worst.max())

@@ -76,6 +76,10 @@ class Progress:
         is_covering: np.ndarray = (self._firsts <= first) & (self._lasts >= last)
         return is_covering
 
+    def begins_midway(self, first: int, last: int) -> bool:
+        parts = (self._positions[last] - self._positions[first]) / self._per_part
+        return bool(abs(parts - round(parts)) > 0.05)
+
     def steps(self, members: Integers, first: int, last: int) -> np.ndarray:
         """`[total, step, rank]`, counted back from the end. The first takes in, or lacks, up to half a step."""
         count = max(round((self._positions[last] - self._positions[first]) / self._per_part), 1)
@@ -101,11 +105,14 @@ def _step_count(lane: Lane, spans: Mapping[int, Span]) -> int:
     span, landmarks = spans[longest(lane)], len(lane[longest(lane)])
     if not span["step_ns"]:
         return int(span["cycle_count"] or 1)
-    most = min(span["step_count"] + 1, max(math.ceil(span["duration_ns"] / span["step_ns"] - 0.15), 1))
+    lengths, marked = span["duration_ns"] / span["step_ns"], span["step_count"]
+    if round(lengths) == marked and not landmarks % marked:  # Uneven steps outlast so many median ones.
+        return int(marked)
+    most = min(marked + 1, max(math.ceil(lengths - 0.15), 1))
     return int(
         next(
             (count for count in (most, most - 1) if count > most / 2 and not landmarks % count),
-            min(most, span["step_count"]),
+            min(most, marked),
         )
     )
 

@@ -14,7 +14,15 @@ from .progress import Total
 class Stretch:
     """`steps` is `[total, step, rank]`. In every other array too, the last axis is the rank."""
 
-    def __init__(self, ranks: Integers, steps: np.ndarray, is_from_start: bool, thresholds: Thresholds) -> None:
+    def __init__(
+        self,
+        ranks: Integers,
+        steps: np.ndarray,
+        is_from_start: bool,
+        thresholds: Thresholds,
+        begins_midway: bool = False,
+    ) -> None:
+        self.begins_midway = begins_midway  # its first step is longer or shorter than a whole one
         self.ranks, self.steps, self.thresholds, self.step_count = ranks, steps, thresholds, steps.shape[1]
         elapsed, own = steps[Total.ELAPSED], steps[Total.OWN]
         self.paces = _paces(elapsed[int(is_from_start) :], thresholds.late_share * np.median(elapsed) / 4)

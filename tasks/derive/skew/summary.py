@@ -62,7 +62,9 @@ _RANKS = f"""{_MIX},
             sqrt(2 * stable_sum(if(waits, variance_ns2, 0))) AS wait_noise,
             round(stable_sum(if(waits, launches * (mean_ns - least_ns), NULL))) AS wait_ns,
             -- Every rank runs as many collectives a step, so they measure how much of the job it captured.
-            ratio(stable_sum(if(waits, weight, NULL)), sum(launches) FILTER (waits)) * any_value(compute_ns) AS work
+            ratio(stable_sum(if(waits, weight, NULL)), sum(launches) FILTER (waits)) AS shortness,
+            -- A far shorter capture may be part of a step, with more than its share of the compute.
+            if(shortness <= 2, shortness * any_value(compute_ns), NULL) AS work
         FROM offsets JOIN typical USING (run_id, peer_group) JOIN totals USING (run_id, rank)
         GROUP BY run_id, rank, peer_group)
     SELECT *, min(wait) OVER others AS least_wait, {{medians}}

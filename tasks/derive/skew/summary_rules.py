@@ -57,7 +57,7 @@ def rests_on_one_launch(rank: Totals) -> bool:
 
 def waits_for_later_rank(rank: Totals) -> bool:
     return rank.own["wait"] is not None and bool(
-        rank.own["wait"] - rank.own["least_wait"] >= max(rank.found.threshold_ns / 2, -rank.excess("wait") / 5)
+        rank.own["wait"] - rank.own["least_wait"] >= max(rank.found.threshold_ns / 4, -rank.excess("wait") / 5)
     )
 
 

@@ -66,7 +66,7 @@ def _waits(calls: Calls, matches: Matches, rows: Integers, has_company: bool) ->
 
 
 def _lateness(calls: Calls, matches: Matches, spans: dict[int, Row], thresholds: Thresholds) -> dict[int, Lateness]:
-    return dict(lateness_by_rank(Progress(calls, matches, spans), thresholds)) if len(spans) > 1 else {}
+    return lateness_by_rank(Progress(calls, matches, spans), thresholds) if len(spans) > 1 else {}
 
 
 def _verdict(rank: Lateness, peer: Row, has_sends: bool) -> Row:

@@ -63,6 +63,63 @@ def test_two_pauses_among_many_are_no_fault():
     assert column(judge(traces_of(Job(tp=8, steps=2, pauses=pauses))), "is_straggler")[0] is None
 
 
+def test_unlike_pauses_in_most_steps_are_no_fault():
+    pauses = {(1, 0): 15_700, (3, 1): 16_600, (3, 2): 10_300, (3, 3): 7100, (3, 4): 12_700}
+    assert column(judge(traces_of(Job(tp=4, steps=6, pauses=pauses))), "is_straggler")[3] is None
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        Job(tp=2, steps=2, late_host={0: 23_000}, pauses={(1, 1): 6000}),
+        Job(tp=4, steps=3, late_host={2: 22_000}, pauses={(2, 1): 11_000, (0, 2): 7000}),
+        Job(tp=4, dp=4, style="blocking", steps=2, late_host={13: 5400}, slow_links={5: 1.8}, metadata="none"),
+        Job(dp=2, steps=2, seed=1782, slow_kernels={1: 1.34}, jitter=0.02, step_jitter=0.02),
+        Job(
+            tp=2,
+            seed=1818,
+            slow_kernels={0: 1.78},
+            jitter=0.06,
+            step_jitter=0.03,
+            late_starts={1: 0.09},
+            early_ends={1: 0.03},
+        ),
+        Job(dp=8, style="blocking", steps=3, slow_kernels={7: 1.35}, late_starts={1: 0.08}),
+        Job(dp=16, steps=3, layers=2, slow_kernels=dict.fromkeys(range(8, 16), 1.32), late_starts={12: 0.19}),
+        Job(tp=2, dp=8, is_one_job=False, steps=6, layers=2, late_host={5: 3500}, early_ends={4: 0.3}),
+    ],
+    ids=[
+        "its only peer pauses",
+        "it pauses too",
+        "a slow link blurs the first step",
+        "two ranks and two steps",
+        "the shared stretch begins in mid-step",
+        "a peer lacks half of the first step",
+        "one capture of a slow node is short",
+        "its replica's other capture is short",
+    ],
+)
+def test_a_fault_is_named_although(job):
+    assert named(judge(traces_of(job))).keys() == job.stragglers
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        Job(seed=70610, steps=2, jitter=0.09, late_host={1: 10_900}, early_ends={2: 0.73}, metadata="none"),
+        Job(seed=70745, steps=5, jitter=0.05, step_jitter=0.03, slow_kernels={1: 1.05}),
+    ],
+    ids=["cut in mid-step", "waits for its slow tensor peer"],
+)
+def test_totals_name_no_innocent_rank(job):
+    assert named(judge(traces_of(replace(job, tp=2, dp=2, layers=10)), from_summaries=True)).keys() <= job.stragglers
+
+
+def test_one_long_step_does_not_count_as_two():
+    job = Job(tp=2, dp=2, layers=10, seed=1274, slow_kernels={0: 2.35}, step_jitter=0.13, batch_jitter=0.17)
+    assert named(judge(traces_of(job))) == {0: "slow_kernels"}
+
+
 @pytest.mark.parametrize("job", [Job(dp=4, style="fsdp"), Job(pp=3, dp=3, layers=1), Job(tp=4, marks_steps=False)])
 def test_two_steps_are_enough(job):
     assert named(judge(traces_of(replace(job, steps=2, slow_kernels={1: 1.6})))) == {1: "slow_kernels"}
