@@ -24,7 +24,7 @@ def chance_of_pauses(host: Measure, place: int, least_ns: float) -> float:
         return 1
     pauses, seen = prompt.pauses_reaching(max(least_ns, sliver_ns)) + 1, prompt.count * host.steps + _QUIET_STEPS
     recurrence = prod((pauses + step) / (seen + step) for step in range(len(delays)))
-    return host.ranks * comb(host.steps, len(delays)) * recurrence * _chance_of_agreement(np.sort(delays))
+    return float(host.ranks * comb(host.steps, len(delays)) * recurrence * _chance_of_agreement(np.sort(delays)))
 
 
 def delays_of(host: Measure, place: int) -> np.ndarray:
