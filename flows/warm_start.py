@@ -4,7 +4,7 @@ import gc
 import os
 from multiprocessing import forkserver
 
-_WORKER_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     # Dask supplies the parallelism.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -22,7 +22,7 @@ def collect_rarely() -> None:
 
 def start_importing() -> None:
     """Returns at once, so the caller's own imports run beside the workers'."""
-    added = {name: value for name, value in _WORKER_ENVIRONMENT.items() if name not in os.environ}
+    added = {name: value for name, value in WORKER_ENVIRONMENT.items() if name not in os.environ}
     os.environ.update(added)
     try:
         forkserver.set_forkserver_preload([f"{__package__}.worker_imports"])

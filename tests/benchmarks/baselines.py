@@ -1,8 +1,10 @@
-"""What ingestion is measured against: `baselines.py decode|read|hta FOLDER`."""
+"""What ingestion is measured against: `baselines.py decode|hta FOLDER`, or `reader FILE`."""
 
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import median
 
 import msgspec
 
@@ -22,13 +24,20 @@ def decode(file):
     return len([event for event in events if event.cat == "kernel"])
 
 
-def read(file):
-    """The number of launches, from nothing more than the file's reader."""
+def reader(file):
+    """The file's format, and the CPU seconds that it takes to tell and read it."""
+    from fleetprof.flows.warm_start import collect_rarely
     from fleetprof.tasks.readers.content import Content
     from fleetprof.tasks.readers.dispatch import read_report
 
-    times = [capture.tables.get("kernel_times") for capture in read_report(Content.of(file.read_bytes())).captures]
-    return sum(int(rows["launches"].to_numpy().sum()) for rows in times if rows is not None)
+    collect_rarely()
+    data, times = file.read_bytes(), []
+    for _ in range(41):
+        start = time.process_time()
+        outcome = read_report(Content.of(data))
+        times.append(time.process_time() - start)
+    assert outcome.captures
+    return outcome.reader.format, median(times)
 
 
 def hta(folder):
@@ -41,10 +50,11 @@ def hta(folder):
 
 
 if __name__ == "__main__":
-    work, folder = sys.argv[1], Path(sys.argv[2])
+    work, path = sys.argv[1], Path(sys.argv[2])
     if work == "hta":
-        print(hta(folder))
+        print(hta(path))
+    elif work == "reader":
+        print(*reader(path))
     else:
-        files = [file for file in folder.rglob("*") if file.is_file()]
         with ProcessPoolExecutor(2) as pool:
-            print(sum(pool.map({"decode": decode, "read": read}[work], files, chunksize=1 + len(files) // 100)))
+            print(sum(pool.map(decode, path.rglob("*.json"))))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,21 @@ from datetime import date, timedelta
 from itertools import cycle
 from pathlib import Path
 
+from support.reports import put, summary
 from support.shared import FIXTURES, SHARED
+from support.simulator import Job
+from support.simulator_traces import write_traces
 
 FIRST_NIGHT = date(2026, 1, 1)
 NODES_PER_JOB = 4
+_RANKS_PER_SMALL_JOB, _SMALL_JOBS_PER_FAULT = 8, 50
+_BY_PRODUCTS = {
+    "config{}.yaml": "model:\n  layers: {}\n" + "  option: value\n" * 40,
+    "slurm-{}.out": "loading shard {}\n" * 30,
+    "metrics{}.json": '{{"loss": {}, "epoch": 3}}',
+    "results{}.csv": "epoch,loss\n" + "{},0.25\n" * 20,
+    "events.out.tfevents.{}": "\x18\0\0\0\0\0\0\0{}brain.Event:2",
+}
 _OWN_REPORTS = (
     "nsys_stats/nvtx_kern_sum_cut_cells.txt",
     "ncu/raw.csv",
@@ -43,6 +55,40 @@ def summaries(folder, count, night=0):
         if not link.exists():
             os.link(original, link)
     return day
+
+
+def small_reports(folder, count, night=0):
+    """Simulated summaries of two kernels, in jobs of eight nodes. Every fiftieth job has a slow one."""
+    day, noise = folder / str(FIRST_NIGHT + timedelta(night)), random.Random(night)
+    for node in range(0 if day.exists() else count):
+        job, rank = divmod(node, _RANKS_PER_SMALL_JOB)
+        slowest = 140_000 if job % _SMALL_JOBS_PER_FAULT == 1 else 100_000
+        gemm_ns = round((slowest if rank == 3 else 100_000) * noise.gauss(1, 0.002))
+        put(
+            day / f"team{job % 20}/train{job}x/node_{node}/rank{rank}.csv", summary(gemm_ns, 20_000 + slowest - gemm_ns)
+        )
+    return day
+
+
+def planted_in(count):
+    return len(range(1, count // _RANKS_PER_SMALL_JOB, _SMALL_JOBS_PER_FAULT))
+
+
+def irrelevant_files(folder, count):
+    """What jobs leave beside their reports."""
+    for number, (name, text) in zip(range(count), cycle(_BY_PRODUCTS.items())):
+        file = folder / f"team{number // 50 % 20}/other{number // 50}x" / name.format(number)
+        if not file.exists():
+            put(file, text.format(*[number] * 30))
+    return folder
+
+
+def one_run(folder, ranks):
+    """Simulated traces of four steps, with one slow rank."""
+    if not folder.exists():
+        write_traces(Job(tp=8, dp=ranks // 8, layers=2, slow_kernels={ranks - 3: 1.3}), Path(f"{folder}.part"))
+        Path(f"{folder}.part").rename(folder)
+    return folder
 
 
 def traces(folder, repeats):
