@@ -6,10 +6,10 @@ import subprocess
 from .servers import BIN
 
 
-def fleetprof(*arguments, env=None, status=0, cwd=None):
+def fleetprof(*arguments, env=None, status=0, cwd=None, answers=""):
     done = subprocess.run(
         [BIN / "fleetprof", *map(str, arguments)],
-        stdin=subprocess.DEVNULL,
+        input=answers,
         capture_output=True,
         text=True,
         env=os.environ | (env or {}),
