@@ -3,5 +3,6 @@
 from setuptools import find_packages, setup
 
 setup(
-    packages=["fleetprof", *(f"fleetprof.{name}" for name in find_packages(include=["flows*", "schemas*", "tasks*"]))]
+    py_modules=["fleetprof.__init__"],
+    packages=[f"fleetprof.{name}" for name in find_packages(include=["flows*", "schemas*", "tasks*"])],
 )

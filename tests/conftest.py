@@ -54,6 +54,7 @@ def prefect_env(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that install or deploy the package")
+    parser.addoption("--every-write", action="store_true", help="with --slow: stop a writer at every write on S3 too")
 
 
 def pytest_collection_modifyitems(config, items):

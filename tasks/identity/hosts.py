@@ -59,6 +59,7 @@ def could_be_host(folder: str) -> bool:
     return (
         bool(re.fullmatch(r"[A-Za-z][\w.-]*", folder) and re.search(r"\d", folder))
         and not sizes
+        and not any(word.lower().startswith("rank") for word in words)
         and job_of(folder) == folder
     )
 

@@ -65,7 +65,8 @@ def labels_of(report: Report) -> Labels:
     for key in ("rank", "pod"):
         if stated[key] and key in outside and outside[key].origin == "path":
             del outside[key]
-    if hosts and "node" in outside and outside["node"].origin == "path":
+    is_guessed = reader and reader.guesses_host and len(hosts) == 1 and NODE_TOKEN.fullmatch(min(hosts))
+    if hosts and not is_guessed and "node" in outside and outside["node"].origin == "path":
         node = outside["node"].value
         is_index = node.isdigit() or NODE_TOKEN.fullmatch(node)
         if is_index or (stated["node"] and f"={node}/" not in report.uri):

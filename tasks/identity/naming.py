@@ -63,8 +63,11 @@ def name_report(report: Report, labels: Labels) -> Naming:
     file_of = _file_of(stem, abouts) if report.head_hash else None
     states_ranks = any(process.rank is not None for about in abouts for process in about.processes)
     is_bucket = scheme not in ("file:", "sftp:")
+    # A folder such as `adapter_rank4` is the job's, not rank 4's, where the ranks can be joined without it.
+    is_told = RANK_TOKEN.search(capture_name) or any(about.world_size and about.captured_at for about in abouts)
+    shared_folders = _shared_folders(folders, hosts, rank, _is_timed(abouts), may_name_rank=not is_told)
     return Naming(
-        folder="/".join([server if is_bucket else "", *_shared_folders(folders, hosts, rank, _is_timed(abouts))]),
+        folder="/".join([server if is_bucket else "", *shared_folders]),
         stem=_FILE_OF_SEVERAL.sub("", stem) if file_of else stem,
         profiler=profiler,
         twin=number_of(report.uri.rpartition("/")[0], capture_name, profiler),
@@ -100,7 +103,9 @@ def _reduced(name: str, file_name: str, hosts: set[str], rank: str | None, about
     return tidied(name), ",".join(marks)
 
 
-def _shared_folders(folders: list[str], hosts: set[str], rank: str | None, is_timed: bool) -> list[str]:
+def _shared_folders(
+    folders: list[str], hosts: set[str], rank: str | None, is_timed: bool, may_name_rank: bool
+) -> list[str]:
     shared = []
     # What lies above a host's own folder is shared, even if a word in it is that host's name.
     own_from = next((position for position, folder in enumerate(folders, 1 - len(folders)) if folder in hosts), None)
@@ -115,7 +120,7 @@ def _shared_folders(folders: list[str], hosts: set[str], rank: str | None, is_ti
         reduced = _without_hosts(
             job_of_pod(value) or folder, hosts if own_from is None or position >= own_from else set()
         )
-        if rank and "rank" in reduced:
+        if rank and may_name_rank and "rank" in reduced:
             reduced = _without(rf"rank[-_]?0*{rank}", reduced)
         if reduced == folder or (reduced := tidied(reduced)):
             shared.append(reduced)

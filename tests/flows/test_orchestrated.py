@@ -44,8 +44,11 @@ def test_backfill_from_s3_to_s3(tmp_path, s3, prefect_env):
     assert "ok: 3" in next(task["state"]["message"] for task in tasks if task["name"] == "ingest")
     assert "3 ok" in prefect_api(prefect_env, "artifacts/filter", of_run)[0]["data"]
     opened = {"filter": {"event": {"name": ["fleetprof.finding.opened"]}}}
-    events = wait_until(lambda: prefect_api(prefect_env, "events/filter", opened)["events"])
-    assert "node_2" in [event["payload"]["subject"] for event in events]
+    assert wait_until(
+        lambda: (
+            "node_2" in [e["payload"]["subject"] for e in prefect_api(prefect_env, "events/filter", opened)["events"]]
+        )
+    )
     assert S3_SECRET not in json.dumps([run, prefect_api(prefect_env, "logs/filter")])
 
 

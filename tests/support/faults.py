@@ -57,15 +57,15 @@ def _remembering(derive):
     return call
 
 
-def stopped_at_every_write(start, place, work):
-    """Yields copies of the dataset `start`, below `place`, on which `work` was stopped one write later each time."""
+def stopped_copies(place, stride, start, work):
+    """Yields copies of the dataset `start`, below `place`, on which `work` stopped ever `stride` writes later."""
     source = store_of(start)
     contents = {name: source.read(name) for name in source.files() if name != LOCK}
     with pytest.MonkeyPatch.context() as patch:
         for module in (build, slices):
             patch.setattr(module, "derive", _remembering(module.derive))
         patch.setattr("os.fsync", lambda _: None)  # Only a power cut would miss it.
-        for write in itertools.count():
+        for write in itertools.count(0, stride):
             out = f"{place}/{write}"
             store = store_of(out)
             store.each(lambda name, store=store: store.write(name, contents[name]), contents)

@@ -87,4 +87,4 @@ _REPORT_NAMES = (
     r"|(?:cuda_)?kern_?exec_?(?:sum|trace))(?:_(?:nvtx-name|base|mangled))*|stats"
 )
 
-READER = Reader("nsys_stats", 3, "nsys", recognises, read, report_names=_REPORT_NAMES)
+READER = Reader("nsys_stats", 3, "nsys", recognises, read, report_names=_REPORT_NAMES, guesses_host=True)

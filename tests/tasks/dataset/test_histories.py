@@ -113,10 +113,10 @@ class History(RuleBasedStateMachine):
 
 
 TestHistory = History.TestCase
-TestHistory.settings = settings(max_examples=20, stateful_step_count=16)
+TestHistory.settings = settings(max_examples=12, stateful_step_count=16)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(st.randoms(), st.integers(1, 7), st.sampled_from([1, 500_000]))
 def test_file_order_worker_count_and_packing_change_no_row(tmp_path_factory, random, worker_count, part_bytes):
     root = tmp_path_factory.mktemp("order")

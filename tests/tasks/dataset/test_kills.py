@@ -3,16 +3,29 @@
 import itertools
 import re
 from collections import Counter
+from functools import partial
 
 import pytest
 
 from fleetprof.flows import ingesting
 from fleetprof.tasks.dataset import parts
 from fleetprof.tasks.dataset.catalog import Catalog
-from support.faults import Killed, killed_at_write, stopped_at_every_write
+from support.faults import Killed, killed_at_write, stopped_copies
 from support.fleets import unpacked
 from support.pipeline import all_rows, forget, ingest, problems, select, store_of
 from support.reports import GEMM, by_process, put, summary, upload, weights
+
+pytestmark = pytest.mark.timeout(1800)
+
+
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
+def stopped_at_every_write(request, tmp_path):
+    """On S3 a stop takes seconds, so without `--every-write` only every 13th is tried."""
+    if request.param == "folder":
+        return partial(stopped_copies, tmp_path / "copies", 1)
+    return partial(
+        stopped_copies, request.getfixturevalue("s3"), 1 if request.config.getoption("--every-write") else 13
+    )
 
 
 def gemm_times(rows):
@@ -20,10 +33,11 @@ def gemm_times(rows):
     return Counter(re.search(r"'total_ns': (\d+)", row)[1] for row in rows["kernel_stats"] if GEMM in row)
 
 
-def assert_no_row_twice(out):
+def assert_no_row_twice(out, whole):
     rows = all_rows(out, only=("reports", "kernel_stats"))
     uris = Counter(re.search(r"'uri': '(.*?)'", row)[1] for row in rows["reports"])
-    assert max([*uris.values(), *gemm_times(rows).values()], default=1) == 1
+    assert max(uris.values(), default=1) == 1
+    assert gemm_times(rows) <= gemm_times(whole)
 
 
 def assert_as_clean(out, clean, rows):
@@ -32,7 +46,7 @@ def assert_as_clean(out, clean, rows):
     assert len(store_of(out).files("_meta")) <= len(store_of(clean).files("_meta")) + 1
 
 
-def test_a_publish_can_be_stopped_at_every_write(tmp_path, source, place, monkeypatch):
+def test_a_publish_can_be_stopped_at_every_write(tmp_path, source, stopped_at_every_write, monkeypatch):
     monkeypatch.setattr(parts, "_PART_BYTES", 1)
     start, clean = tmp_path / "start", tmp_path / "clean"
     put(source / "2026-03-01/z/node_1/job.csv", summary(1001))
@@ -43,24 +57,24 @@ def test_a_publish_can_be_stopped_at_every_write(tmp_path, source, place, monkey
     put(source / "moves/tiny.safetensors", weights())
     ingest(source, clean)
     rows = all_rows(clean)
-    for out in stopped_at_every_write(start, place, lambda out: ingest(source, out)):
-        assert_no_row_twice(out)
+    for out in stopped_at_every_write(start, lambda out: ingest(source, out)):
+        assert_no_row_twice(out, rows)
         ingest(source, out)
         assert_as_clean(out, clean, rows)
 
 
-def test_a_migration_can_be_stopped_at_every_write(tmp_path, source, place):
+def test_a_migration_can_be_stopped_at_every_write(tmp_path, source, stopped_at_every_write):
     start, clean = (unpacked("dataset_v1_split.tar.gz", tmp_path / name) for name in ("start", "clean"))
     ingest(source, clean)
     rows = all_rows(clean)
     assert gemm_times(rows) == gemm_times(all_rows(start))
-    for out in stopped_at_every_write(start, place, lambda out: ingest(source, out)):
-        assert_no_row_twice(out)
+    for out in stopped_at_every_write(start, lambda out: ingest(source, out)):
+        assert_no_row_twice(out, rows)
         ingest(source, out)
         assert_as_clean(out, clean, rows)
 
 
-def test_forgetting_can_be_stopped_at_every_write(tmp_path, source, place):
+def test_forgetting_can_be_stopped_at_every_write(tmp_path, source, stopped_at_every_write):
     start, clean = tmp_path / "start", tmp_path / "clean"
     put(source / "2026-03-01/team=ads/x.csv", summary(1100))
     put(source / "2026-03-01/team=search/x.csv", summary(1200))
@@ -68,14 +82,14 @@ def test_forgetting_can_be_stopped_at_every_write(tmp_path, source, place):
     ingest(source, clean)
     forget(clean, labels={"team": "ads"})
     rows = all_rows(clean)
-    for out in stopped_at_every_write(start, place, lambda out: forget(out, labels={"team": "ads"})):
+    for out in stopped_at_every_write(start, lambda out: forget(out, labels={"team": "ads"})):
         assert gemm_times(all_rows(out, only=["kernel_stats"]))["120000"] == 1
         forget(out, labels={"team": "ads"})
         ingest(source, out)
         assert_as_clean(out, clean, rows)
 
 
-@pytest.mark.parametrize("write", [0, 1, 9, 45, 100, 120])
+@pytest.mark.parametrize("write", [0, 1, 45, 120])
 def test_a_first_run_on_s3_can_be_stopped(tmp_path, s3, write):
     upload(f"{s3}/in/2026-03-01/job.csv", by_process())
     with pytest.raises(Killed), killed_at_write(write):

@@ -253,3 +253,17 @@ def test_the_suggested_layout_makes_lone_jobs_recur(folder):
 
     [warning] = advice.lone_jobs([sketch(run) for run in found()])
     assert {run.job for run in found(warning.split("'")[1])} == {"train"}
+
+
+@pytest.mark.parametrize(
+    ("path", "job"),
+    [
+        ("adapter_rank2/rank{}.json", "/p/adapter_rank2"),
+        ("adapter_rank2/box_400{}.1772359200001.pt.trace.json", "/p/adapter_rank2"),
+        ("train_rank{}/trace.json", "/p/train/trace"),
+        ("train_rank{0}/rank{0}.json", "/p/train"),
+    ],
+)
+def test_a_rank_in_a_folders_name_is_the_jobs_unless_it_varies(path, job):
+    (run,) = runs([capture(path.format(rank), rank) for rank in range(4)])
+    assert run.job == job

@@ -31,6 +31,7 @@ JOINED = [
     ["job/node_1/nsys/a.csv", "job/node_2/a.txt"],
     ["job/node=x/rank0/k.csv", "job/node=y/rank1/k.csv"],
     ["p_rank0_20260301T100000_cuda_gpu_kern_sum.csv", "p_rank1_20260301T100002_gpukernsum.csv"],
+    ["adapter_rank1/rank0.csv", "adapter_rank1/rank1.csv"],
     ["node_1/p_pid11.csv", "node_1/p_pid12.csv"],
 ]
 APART = [
@@ -48,6 +49,12 @@ APART = [
 def test_files_join_only_when_all_says_they_are_one_capture(load, names):
     query = load({name: summary(1000 + 300 * index) for index, name in enumerate(names)})
     assert grouping(query) == ([names] if names in JOINED else [[name] for name in names])
+
+
+def test_a_files_own_folder_outranks_one_that_it_repeats(load):
+    text = "Processing [/scratch/node_5/d0.sqlite] with [/opt/nsys/reports/cuda_gpu_kern_sum.py]...\n" + summary()
+    query = load({"job/node_1/k.txt": text, "job/node_2/k.txt": text, "other/k.txt": text})
+    assert query("SELECT node, status FROM reports ORDER BY 1") == [(f"node_{n}", "ok") for n in (1, 2, 5)]
 
 
 def test_pytorch_default_names_join_and_name_their_nodes(load):

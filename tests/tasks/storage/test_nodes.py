@@ -4,7 +4,6 @@ import errno
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -117,7 +116,7 @@ def test_a_dead_mount_is_told_from_a_bad_file(tmp_path, monkeypatch, code, kind)
         raise OSError(code, os.strerror(code))
 
     with opened(tmp_path, attempts=1) as backend, monkeypatch.context() as patch:
-        patch.setattr(Path, "open", failing)
+        patch.setattr("fleetprof.tasks.storage.local.open", failing, raising=False)
         with pytest.raises(StorageError, match=os.strerror(code)) as raised:
             backend.read(f"{tmp_path}/x", 0, 1)
     assert raised.type is kind
