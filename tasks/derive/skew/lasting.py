@@ -26,9 +26,10 @@ class LastingDelays:
         # The first step may lack its beginning, so a longer capture is also tried without it.
         firsts = range(min(stretch.step_count - 1, 2))
         self._hosts = [Measure(host[first:], stretch.gaps(host[first:])) for first in firsts]
-        self._kernels = [
-            Measure(np.log(np.maximum(compute[first:], 1)), stretch.gaps(compute[first:])) for first in (firsts or (0,))
-        ]
+        logs = np.log(np.maximum(compute, 1))
+        if stretch.begins_midway and stretch.step_count > 1:  # Its first step's length is no noise.
+            logs[0] += logs[1:].mean() - logs[0].mean()
+        self._kernels = [Measure(logs[first:], stretch.gaps(compute[first:])) for first in (firsts or (0,))]
         self._proven_ns = np.median(self._kernels[0].lasting_ns[proven]) if proven.any() else np.inf
 
     def of(self, place: int) -> dict[str, float]:
