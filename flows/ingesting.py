@@ -29,7 +29,7 @@ from .reading import Read, let_settle, read_batch, read_files
 from .request import Request
 
 _FIRST_COMMIT_FILES = 512
-_MOST_COMMIT_FILES = 16_384
+_MOST_COMMIT_FILES = 32_768
 _COMMIT_SECONDS = 60
 
 

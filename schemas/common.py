@@ -61,11 +61,13 @@ class Facts:
     name: str
     description: str
     columns: tuple[Column, ...]
+    recurring: tuple[str, ...] = ()  # strings that would be most of its bytes, and are dictionaries until published
 
     @cached_property
     def read(self) -> Table:
         """As a reader builds it."""
-        return Table(self.name, self.description, (PROCESS, *self.columns))
+        columns = (replace(own, kind="name") if own.name in self.recurring else own for own in self.columns)
+        return Table(self.name, self.description, (PROCESS, *columns))
 
     @cached_property
     def table(self) -> Table:

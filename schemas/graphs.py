@@ -18,6 +18,7 @@ GRAPH_KERNELS = Facts(
         Column("source_nodes", "string", "The FX nodes fused into the operation."),
         Column("wrapper", "string", "The inductor wrapper that the graph was aligned to."),
     ),
+    recurring=("kernel", "op", "op_kind", "source_nodes", "wrapper"),
 )
 
 GRAPH_SKEW = Table(

@@ -53,6 +53,7 @@ KERNEL_METRICS = Facts(
         Column("min_value", "double", "The least value, in a per-kernel summary."),
         Column("max_value", "double", "The greatest value, in a per-kernel summary."),
     ),
+    recurring=("kernel", "metric"),
 )
 
 KERNEL_FINDINGS = Facts(

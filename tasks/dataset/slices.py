@@ -8,6 +8,7 @@ from ..derive.derivation import Tables, derive
 from ..derive.describe import describe_runs
 from ..derive.gather import gathered, with_host_names
 from ..derive.interpret import interpreted
+from ..derive.pools import Pool, Pooled
 from ..derive.registry import of_scope
 from ..digest import digest_of
 from ..extract.packs import fetch_facts, unpack
@@ -16,7 +17,6 @@ from ..identity.hosts import aliases_of, node_named
 from ..identity.placed import Placed
 from ..identity.runs import Run, name_nodes, runs_of
 from ..options import Rules
-from ..readers.contract import Capture
 from ..storage.store import Store
 
 Item = TypeVar("Item")
@@ -36,20 +36,22 @@ class Slice:
     # It adds to these two, which are its part's.
     faults: dict[str, str]
     mapped_names: set[str]
-    captures: dict[StoredAt | None, list[Capture]] = field(default_factory=dict)
+    captures: dict[StoredAt | None, list[Pooled]] = field(default_factory=dict)
 
     def load(self, stored: dict[StoredAt, bytes]) -> None:
+        pool = Pool()
         for placed, at in ((placed, placed.report.facts) for placed in self.reports):
             if at is None or at not in stored:
                 self.faults[placed.uri] = FACTS_LOST
                 continue
             try:
                 captures = (interpreted(own, self.rules.patterns) for own in unpack(at, stored[at]))
-                self.captures[at] = [with_host_names(own, self._node_named) for own in captures]
+                self.captures[at] = [pool.add(with_host_names(own, self._node_named)) for own in captures]
             except MemoryError:
                 raise
             except Exception as error:
                 self.faults[placed.uri] = _cause(error)
+        pool.close()
 
     def runs(self, reports: Sequence[Placed] | None = None) -> list[Run]:
         runs = runs_of([placed for placed in reports or self.reports if placed.uri not in self.faults])

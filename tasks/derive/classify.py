@@ -5,7 +5,6 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..options import KernelPattern
 
@@ -228,9 +227,9 @@ class Classifier:
 
     def classify_column(self, kernels: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
         """A category and a collective for each name."""
-        names = pc.unique(kernels)
-        classes = [self.classify(name or "") for name in names.to_pylist()]
-        positions = pc.index_in(kernels, names)
+        names = (kernels.combine_chunks() if isinstance(kernels, pa.ChunkedArray) else kernels).dictionary_encode()
+        classes = [self.classify(name) for name in (*names.dictionary.to_pylist(), "")]
+        positions = names.indices.fill_null(len(classes) - 1)
         categories = pa.array([category for category, _ in classes], pa.string())
         collectives = pa.array([collective for _, collective in classes], pa.string())
         return categories.take(positions), collectives.take(positions)

@@ -20,8 +20,9 @@ from ..identity.runs import Run
 from ..readers.contract import Capture
 from ..readers.registry import FACTS
 from .derivation import Tables
+from .pools import Pooled, Rows, joined
 
-Captures = Mapping[StoredAt | None, Sequence[Capture]]  # interpreted, by the place of their report's facts
+Captures = Mapping[StoredAt | None, Sequence[Pooled]]  # interpreted, by the place of their report's facts
 
 _CONTEXT = Table("context", "", CONTEXT)
 _TIMELINES = {facts.name for facts in TIMELINES}
@@ -55,7 +56,7 @@ class _Gatherer:
     def __init__(self, captures: Captures) -> None:
         self._captures = captures
         # Each table's rows, the first and the last of their rows of `context`, and whether they were replayed.
-        self._chunks: dict[str, list[tuple[pa.Table, int, int, bool]]] = defaultdict(list)
+        self._chunks: dict[str, list[tuple[Rows, int, int, bool]]] = defaultdict(list)
         self.context: list[tuple[object, ...]] = []
         self.ranks: dict[tuple[str, int], dict[str, object]] = {}
         self.other_ranks: dict[tuple[str, int], dict[str, object]] = {}  # of captures that are not compared
@@ -84,7 +85,7 @@ class _Gatherer:
         chunks = self._chunks[facts.name]
         if not chunks:
             return facts.table.empty()
-        rows = pa.concat_tables(chunk[0] for chunk in chunks)
+        rows = joined(chunk[0] for chunk in chunks)
         first, unknown = (self.per_row(facts, field) for field in (1, 2))
         process = rows[PROCESS.name].fill_null(-1).to_numpy()
         own = context.take(np.where((process < 0) | (first + process > unknown), unknown, first + process))
@@ -93,11 +94,11 @@ class _Gatherer:
 
     def per_row(self, facts: Facts, field: int) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
         chunks = self._chunks[facts.name]
-        return np.repeat(np.array([chunk[field] for chunk in chunks], np.int64), [len(chunk[0]) for chunk in chunks])
+        return np.repeat(np.array([chunk[field] for chunk in chunks], np.int64), [chunk[0].length for chunk in chunks])
 
-    def _contributions(self, capture: RunCapture) -> dict[Rendering, Tables]:
+    def _contributions(self, capture: RunCapture) -> dict[Rendering, dict[str, Rows]]:
         """Each table comes from one rendering only, so that nothing counts twice."""
-        given: dict[Rendering, Tables] = defaultdict(dict)
+        given: dict[Rendering, dict[str, Rows]] = defaultdict(dict)
         taken = {PROCESS_KERNEL_TIMES.name, *_TIMELINES}
         for rendering in capture.renderings:
             tables = self._tables(rendering)
@@ -111,7 +112,7 @@ class _Gatherer:
             given[capture.lead].update({name: lead[name] for name in lead.keys() & _TIMELINES})
         return given
 
-    def _tables(self, rendering: Rendering) -> Tables:
+    def _tables(self, rendering: Rendering) -> dict[str, Rows]:
         return self._captures[rendering.placed.report.facts][rendering.position].tables
 
 

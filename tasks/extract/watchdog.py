@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from ..options import Limits
 
 _STORED_BYTES_PER_SECOND = 1_000_000
-_SLACK_SECONDS = 1
+_SLACK = 0.05  # of the time allowed
 _only_one = threading.Lock()
 
 
@@ -26,8 +26,8 @@ def watchdog(limits: Limits) -> Iterator[Callable[[int], None]]:
     def start_clock(size: int) -> None:
         nonlocal deadline
         seconds, now = seconds_for(size, limits), time.monotonic()
-        if not 0 <= deadline - now - seconds <= _SLACK_SECONDS:  # Setting it starts a thread, so small files share one.
-            deadline = now + seconds + _SLACK_SECONDS / 2
+        if not 0 <= deadline - now - seconds <= _SLACK * seconds:  # Setting it starts a thread, so files share one.
+            deadline = now + seconds * (1 + _SLACK / 2)
             faulthandler.dump_traceback_later(deadline - now, exit=True, file=nowhere)
 
     with _only_one, open(os.devnull, "w") as nowhere:  # noqa: PTH123

@@ -117,27 +117,29 @@ def _graph_kernels(graphs: dict[tuple[int, int], _Graph], pids: list[int]) -> pa
     def column(field: str, kind: pa.DataType) -> pa.Array:
         return pa.array(list(map(attrgetter(field), positions)), kind)
 
-    ops, items = column("op", pa.string()), column("item", pa.int64())
+    def names(field: str) -> pa.Array:
+        return column(field, pa.string()).dictionary_encode()
+
+    ops, items = names("op"), column("item", pa.int64())
     columns = {
         "position": column("position", pa.int64()),
-        "kernel": column("kernel", pa.string()),
+        "kernel": names("kernel"),
         "collective": _stated_collectives(ops),
         "op": ops,
-        "op_kind": column("kind", pa.string()),
+        "op_kind": names("kind"),
         "op_index": pc.if_else(pc.less(items, 0), None, items),
-        "source_nodes": column("source_nodes", pa.string()),
+        "source_nodes": names("source_nodes"),
     }
     return GRAPH_KERNELS.read.from_columns(
         process=np.searchsorted(pids, keys[:, 0])[owners],
         graph_id=keys[owners, 1],
-        wrapper=pa.array([graph.wrapper for graph in graphs.values()], pa.string()).take(owners),
+        wrapper=pa.array([graph.wrapper for graph in graphs.values()], pa.string()).dictionary_encode().take(owners),
         **{name: values.take(rows) for name, values in columns.items()},
     )
 
 
 def _stated_collectives(ops: pa.Array) -> pa.Array:
-    encoded = ops.dictionary_encode()
-    return pa.array([_op_collective(op) for op in encoded.dictionary.to_pylist()], pa.string()).take(encoded.indices)
+    return pa.array([_op_collective(op) for op in ops.dictionary.to_pylist()], pa.string()).take(ops.indices)
 
 
 def _op_collective(op: str) -> str | None:

@@ -56,19 +56,19 @@ class LocalBackend:
             raise Unanswered(f"{path}: the mount did not answer for {self._access.timeout_seconds:g} s") from None
 
     def _walk(self, root: str, found: list[Listed | StorageError], visited: set[str]) -> None:
-        pending = [root]
+        pending = [(root, True)]  # with whether it may be a link: a folder's entries have its real path
         while pending:
-            path = pending.pop()
+            path, may_be_link = pending.pop()
             try:
                 with naming(path):
                     status = os.stat(path)  # noqa: PTH116 - pathlib would double the time of a large listing
                     if stat.S_ISREG(status.st_mode):
                         found.append(_listed(path, status))
                     elif stat.S_ISDIR(status.st_mode):
-                        folder = os.path.realpath(path)
+                        folder = os.path.realpath(path) if may_be_link else path
                         if folder not in visited and not leads_back(folder, path, root):
                             visited.add(folder)
-                            pending.extend(entry.path for entry in os.scandir(folder))
+                            pending.extend((entry.path, entry.is_symlink()) for entry in os.scandir(folder))
             except StorageError as error:
                 if path == root or not isinstance(error, NotFound):  # A link to nowhere is no fault of the source.
                     found.append(error)

@@ -202,7 +202,7 @@ def _of_launches(facts: Facts, parts: list[pa.Table], launches: pa.Table) -> pa.
     if not parts:
         return facts.read.empty()
     columns = {name: launches[name].combine_chunks() for name in ("process", "launch_id")}
-    columns["kernel"] = pc.utf8_slice_codeunits(launches["kernel"], 0, NAME_LENGTH).combine_chunks()
+    columns["kernel"] = pc.utf8_slice_codeunits(launches["kernel"], 0, NAME_LENGTH).combine_chunks().dictionary_encode()
     for index, rows in enumerate(parts):
         own = dict(zip(rows.column_names, rows.columns, strict=True))
         launch = own.pop("launch")
