@@ -161,9 +161,20 @@ def _apart(tables: Tables, groups: Sequence[Sequence[Run]]) -> list[Tables]:
     group_of = np.repeat(np.arange(len(groups)), [len(runs) for runs in groups])
     apart: list[Tables] = [{} for _ in groups]
     for name, rows in ((name, rows) for name, rows in tables.items() if rows):
-        group = group_of[pc.index_in(rows["run_id"].cast(pa.string()), run_ids).to_numpy()]
-        # Without dictionaries, or each part's file would hold the others' strings.
-        in_order, counts = TABLES[name].conform(rows).take(np.argsort(group, kind="stable")), np.bincount(group)
+        runs = rows["run_id"].combine_chunks().dictionary_encode()
+        group = group_of[pc.index_in(runs.dictionary, run_ids).take(runs.indices).to_numpy()]
+        is_in_order, counts = (group[1:] >= group[:-1]).all(), np.bincount(group)
+        in_order = rows if is_in_order else rows.take(np.argsort(group, kind="stable"))
         for own, end, count in zip(apart, np.cumsum(counts), counts, strict=False):
-            own[name] = in_order.slice(end - count, count)
+            columns = map(_only_own_strings, in_order.slice(end - count, count).columns)
+            own[name] = pa.Table.from_arrays(list(columns), rows.column_names)
     return apart
+
+
+def _only_own_strings(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Parquet stores a whole dictionary, so each part's file would hold the others' strings."""
+    if not pa.types.is_dictionary(column.type):
+        return column
+    shared = column.combine_chunks()
+    used = shared.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, shared.dictionary.take(used.dictionary), safe=False)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..readers.contract import About, Capture
 
-_BLOCK_ROWS = 50_000
+_BLOCK_ROWS = 10_000
 _BLOCK_TABLES = 128
 
 

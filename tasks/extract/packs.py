@@ -19,7 +19,8 @@ OBJECTS = "_meta/objects"
 _GAP_WORTH_READING = MIB
 _LENGTH_BYTES = 8
 _CODEC = pa.Codec("zstd", compression_level=3)
-_ROWS_WORTH_A_DICTIONARY = 64
+_ROWS_WORTH_A_DICTIONARY = 1000
+_BYTES_A_ROW_GAINS = 50  # its run, report and rank
 
 
 class _Stored(msgspec.Struct):
@@ -41,7 +42,9 @@ class PackWriter:
         inflated = sink.getvalue()
         data = _CODEC.compress(inflated, asbytes=True)
         self._data += data
-        in_memory = sum(rows.nbytes for capture in captures for rows in capture.tables.values())
+        in_memory = sum(
+            rows.nbytes + _BYTES_A_ROW_GAINS * len(rows) for capture in captures for rows in capture.tables.values()
+        )
         return StoredAt(self._name, len(self._data) - len(data), len(data), len(inflated), checksum(data), in_memory)
 
     def save(self, store: Store, wanted: Collection[StoredAt]) -> None:

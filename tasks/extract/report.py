@@ -26,7 +26,7 @@ class StoredAt(NamedTuple):
     length: int
     inflated: int
     checksum: str
-    in_memory: int = 0  # the bytes of its tables
+    in_memory: int = 0  # the bytes of its tables, as derivations get them
 
 
 class Totals(NamedTuple):
