@@ -9,9 +9,10 @@ WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     # Readers free and allocate megabytes at a time. With Dask's eager trimming, traces take twice as long.
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_TOP_PAD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MIMALLOC_PURGE_DELAY": "10000",  # the same for Arrow, in milliseconds
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # so that Arrow and Python reuse each other's pages
 }
 
 

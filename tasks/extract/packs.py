@@ -18,7 +18,7 @@ from .report import StoredAt
 OBJECTS = "_meta/objects"
 _GAP_WORTH_READING = MIB
 _LENGTH_BYTES = 8
-_CODEC = pa.Codec("zstd", compression_level=3)
+_CODEC = pa.Codec("zstd", compression_level=1)
 _ROWS_WORTH_A_DICTIONARY = 1000
 _BYTES_A_ROW_GAINS = 50  # its run, report and rank
 

@@ -90,5 +90,6 @@ class Reader:
     glance: Callable[[Content], About | None] | None = None  # for `preview`: what a large file's start states
     is_log: bool = False  # a job's log: its facts are added to those that other readers find in the same file
     is_named_by_rank: bool = False  # the last number in a file's name is its rank
+    is_document: bool = False  # one JSON object, so no other reader is asked about a file that it reads whole
     guesses_host: bool = False  # it takes a `node_5` from a path that the report repeats
     facts: tuple[Facts, ...] = ()  # a plug-in's own tables, which are published as they are read

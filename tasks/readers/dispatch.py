@@ -1,5 +1,6 @@
 """Reads any file: picks the reader, runs it, and turns the outcome into a status."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -43,12 +44,15 @@ def read_report(content: Content, name: str = "") -> Outcome:
         head = content.head
     except BadReport as error:
         return Outcome("failed", problems=[str(error)])
-    readers, breakdowns = _recognising(head)
+    documents = [own for own in READERS.values() if own.is_document and head.opening.startswith("{")]
+    read = {reader.format: _read_with(reader, content) for reader in _recognising(head, documents)[0]}
+    is_whole = any(own.captures and not own.problems for own in read.values())
+    readers, breakdowns = ([READERS[name] for name in read], []) if is_whole else _recognising(head, READERS.values())
     if not readers:
         if content.damage or breakdowns:
             return Outcome("failed", problems=[content.damage] if content.damage else breakdowns)
         return Outcome("unrecognized", problems=[why_unrecognised(head, name) if head.opening else "the file is empty"])
-    best = _best([_read_with(reader, content) for reader in readers if not reader.is_log])
+    best = _best([read.get(own.format) or _read_with(own, content) for own in readers if not own.is_log])
     if any(reader.is_log for reader in readers):
         best = _with_logs(best, readers, content)
     assert best
@@ -93,17 +97,17 @@ def glance_at(content: Content, name: str = "") -> Outcome:
     # A merged trace has the header of its first rank.
     if content.size > _WORTH_A_GLANCE_BYTES and "merged" not in name:
         with suppress(BadReport):
-            for reader in _recognising(content.head)[0]:
+            for reader in _recognising(content.head, (own for own in READERS.values() if own.glance))[0]:
                 if about := reader.glance and reader.glance(content):
                     unread = KERNEL_TIMES.read.from_rows([{"basis": "exact"}])
                     return Outcome("ok", reader, captures=[Capture(about, {KERNEL_TIMES.name: unread})])
     return read_report(content, name)
 
 
-def _recognising(head: Head) -> tuple[list[Reader], list[str]]:
+def _recognising(head: Head, asked: Iterable[Reader]) -> tuple[list[Reader], list[str]]:
     """The readers that know the content, and the faults of those that could not say."""
     readers, breakdowns = [], []
-    for reader in READERS.values():
+    for reader in asked:
         try:
             readers += [reader] * bool(reader.recognises(head))
         except Exception as error:

@@ -156,4 +156,4 @@ def _moment(stamp: str | None) -> datetime | None:
     return moment if moment.tzinfo else None
 
 
-READER = Reader("inductor_ledger", 1, "inductor_ledger", _recognises, _read)
+READER = Reader("inductor_ledger", 1, "inductor_ledger", _recognises, _read, is_document=True)

@@ -143,4 +143,4 @@ def _about(header: Header, processes: list[Process], launches: pa.Table) -> Abou
     )
 
 
-READER = Reader("kineto", 5, "kineto", _recognises, _read, glance=glance)
+READER = Reader("kineto", 5, "kineto", _recognises, _read, glance=glance, is_document=True)

@@ -177,4 +177,4 @@ def _flat(value: Any, key: str = "") -> dict[str, str]:
     return {name: text for flat in inner for name, text in flat.items()}
 
 
-READER = Reader("llm_lab", 1, "llm_lab", _recognises, _read)
+READER = Reader("llm_lab", 1, "llm_lab", _recognises, _read, is_document=True)
