@@ -18,6 +18,11 @@ ENV PATH=/opt/fleetprof/bin:$PATH \
     DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
     PREFECT_UI_STATIC_DIRECTORY=/home/fleetprof/.prefect/ui
+# What local workers are given in flows/warm_start.py.
+ENV ARROW_DEFAULT_MEMORY_POOL=system \
+    MALLOC_MMAP_THRESHOLD_=33554432 \
+    MALLOC_TOP_PAD_=67108864 \
+    MALLOC_TRIM_THRESHOLD_=1073741824
 USER 10001
 WORKDIR /home/fleetprof
 CMD ["fleetprof", "serve", "--config", "/etc/fleetprof/fleet.toml"]

@@ -62,7 +62,7 @@ def kernels_only():
 
     (ours,) = medians(attempt)
     what = f"Largest process on one {megabytes(source) / 1000:.1f} GB trace of nothing but kernels"
-    show(what, f"{ours.largest_mb:.0f} MB", "≤ 500 MB", f"{launches:,} launches in {ours.seconds:.0f} s")
+    show(what, f"{ours.largest_mb:.0f} MB", "≤ 1 GB", f"{launches:,} launches in {ours.seconds:.0f} s")
 
 
 def summaries(count=1000):

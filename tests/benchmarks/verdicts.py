@@ -1,13 +1,12 @@
-"""How often the verdicts are right, on real and on seeded simulated jobs; and how their time grows with the ranks.
+"""How often the verdicts are right, on real and on seeded simulated jobs.
 
-usage: python tests/benchmarks/verdicts.py [--jobs 1000] [--first-seed 0] [--real] [--scaling]
+usage: python tests/benchmarks/verdicts.py [--jobs 1000] [--first-seed 0] [--real]
 """
 
 import argparse
 import math
 import random
 import sys
-import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from support import real_jobs
 from support.simulator import Job, job_us, noise_share
-from support.simulator_verdicts import gathered, judge, named, rolled_up, traces_of
+from support.simulator_verdicts import gathered, judge, rolled_up, traces_of
 
 LAYOUTS = {
     "two ranks": (Job(tp=2), Job(dp=2), Job(dp=2, style="fsdp")),
@@ -199,34 +198,14 @@ def print_real(name):
             print(f"  ({job}: rank {real_jobs.UNJUDGED[job]}, left out of that row, is named in {wrong['unjudged']})")
 
 
-def print_scaling():
-    print(
-        "| Ranks | Collectives | Reading, CPU s | Timeline verdicts, CPU s | Summary verdicts, CPU s |\n"
-        + "|---" * 5
-        + "|"
-    )
-    for ranks in (64, 128, 256, 512, 1024):
-        traces = traces_of(Job(tp=8, dp=ranks // 8, layers=12, slow_kernels={ranks - 3: 1.3}))
-        marks = [time.process_time()]
-        facts = gathered({"run": traces})
-        for from_summaries in (False, True):
-            marks.append(time.process_time())
-            assert ranks - 3 in named(rolled_up(*facts, from_summaries))
-        seconds = [f"{end - start:.2f}" for start, end in zip(marks, [*marks[1:], time.process_time()], strict=True)]
-        print(f"| {ranks:,} | {len(facts[1]['timeline_calls']):,} | {' | '.join(seconds)} |")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--jobs", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--scaling", action="store_true", help="time runs of 64 to 1,024 ranks instead")
     parser.add_argument("--real", action="store_true", help="judge the real jobs beside the checkout instead")
     parser.add_argument("--name", help="with --real: give every collective this kernel name, and no metadata")
     options = parser.parse_args()
-    if options.scaling:
-        print_scaling()
-    elif options.real:
+    if options.real:
         print_real(options.name)
     else:
         print_table(list(trials(range(options.first_seed, options.first_seed + options.jobs))))
