@@ -1,5 +1,6 @@
 """What ingestion is measured against: `baselines.py decode|hta FOLDER`, or `reader FILE`."""
 
+import gc
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -26,11 +27,10 @@ def decode(file):
 
 def reader(file):
     """The file's format, and the CPU seconds that it takes to tell and read it."""
-    from fleetprof.flows.warm_start import collect_rarely
     from fleetprof.tasks.readers.content import Content
     from fleetprof.tasks.readers.dispatch import read_report
 
-    collect_rarely()
+    gc.freeze()
     data, times = file.read_bytes(), []
     for _ in range(41):
         start = time.process_time()

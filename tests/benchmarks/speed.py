@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from statistics import median
 
 import workloads
 from harness import LAUNCHES, OPTIONS, compare, first_release, fresh, ingest, medians, megabytes, show
@@ -33,10 +34,10 @@ def start_up():
 def readers():
     corpus = [SHARED / "corpus" / name for name in ("rocprof/v1_trace.csv", "nccl_tests/old_mpi_many_runs.txt")]
     for file in workloads.samples() + [file for file in corpus if file.exists()]:
-        name, seconds = measure(sys.executable, BASELINES, "reader", file, env=WORKER_ENVIRONMENT).output.split()
-        size, seconds = file.stat().st_size, float(seconds)
-        detail = f"{size / 1e3:.0f} kB in {seconds * 1e3:.1f} ms"
-        show(f"Reader: `{name}`", f"{size / 1e6 / seconds:.0f} MB/s", "≥ 30 MB/s", detail)
+        pythons, size = (first_release().with_name("python"), sys.executable), file.stat().st_size / 1e6
+        runs = [measure(own, BASELINES, "reader", file, env=WORKER_ENVIRONMENT).output.split() for own in pythons * 3]
+        first, ours = (size / median(float(seconds) for _, seconds in runs[start::2]) for start in (0, 1))
+        show(f"Reader: `{runs[0][0]}`, {size * 1e3:.0f} kB", f"{ours:.0f} MB/s", "≥ 30 MB/s", f"was {first:.0f} MB/s")
 
 
 def traces():
