@@ -48,46 +48,15 @@ def test_the_wheel_holds_every_module_and_template_and_nothing_else(checkout, wh
     assert packed == {"fleetprof/__init__.py", *(f"fleetprof/{file.relative_to(checkout)}" for file in source)}
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_runs_the_main_job(tmp_path, checkout, wheel, prefect_env, origin):
+def test_the_wheel_and_a_git_url_each_run_the_main_job(tmp_path, checkout, wheel, prefect_env):
     run("uv", "venv", "-q", "--python", sys.executable, "venv", cwd=tmp_path)
-    run(
-        "uv",
-        "export",
-        "-q",
-        "--frozen",
-        "--no-emit-project",
-        "--no-hashes",
-        "-o",
-        tmp_path / "locked.txt",
-        cwd=checkout,
-    )
-    package = wheel if origin == "wheel" else f"git+file://{checkout}"
-    run(
-        "uv",
-        "pip",
-        "install",
-        "-q",
-        "--compile-bytecode",
-        "--python",
-        "venv",
-        "-c",
-        "locked.txt",
-        package,
-        cwd=tmp_path,
-    )
-    command = tmp_path / "venv/bin/fleetprof"
-    run(
-        command,
-        "backfill",
-        ROOT / "examples/fleet",
-        "--since",
-        "2026-10-11",
-        "--out",
-        "out",
-        cwd=tmp_path,
-        env=prefect_env,
-    )
-    run(command, "report", "out", "--out", "report.html", cwd=tmp_path)
-    for table in ("rank_skew", "allreduce_variance", "layer_bytes"):
-        assert select(tmp_path / "out", f"SELECT count(*) > 0 FROM {table}") == [(True,)]
+    locked, command = tmp_path / "locked.txt", tmp_path / "venv/bin/fleetprof"
+    run("uv", "export", "-q", "--frozen", "--no-emit-project", "--no-hashes", "-o", locked, cwd=checkout)
+    install = ["uv", "pip", "install", "-q", "--python", "venv", "-c", locked, "--reinstall-package", "fleetprof"]
+    env = prefect_env | {"PYTHONDONTWRITEBYTECODE": ""}  # Or each process would compile Prefect and Dask anew.
+    for package, out in ((wheel, "from-wheel"), (f"git+file://{checkout}", "from-git")):
+        run(*install, package, cwd=tmp_path)
+        run(command, "backfill", ROOT / "examples/fleet", "--since", "2026-10-11", "--out", out, cwd=tmp_path, env=env)
+        run(command, "report", out, "--out", "report.html", cwd=tmp_path, env=env)
+        for table in ("rank_skew", "allreduce_variance", "layer_bytes"):
+            assert select(tmp_path / out, f"SELECT count(*) > 0 FROM {table}") == [(True,)]

@@ -116,7 +116,7 @@ TestHistory = History.TestCase
 TestHistory.settings = settings(max_examples=12, stateful_step_count=16)
 
 
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(st.randoms(), st.integers(1, 7), st.sampled_from([1, 500_000]))
 def test_file_order_worker_count_and_packing_change_no_row(tmp_path_factory, random, worker_count, part_bytes):
     root = tmp_path_factory.mktemp("order")

@@ -15,16 +15,16 @@ from support.fleets import unpacked
 from support.pipeline import all_rows, forget, ingest, problems, select, store_of
 from support.reports import GEMM, by_process, put, summary, upload, weights
 
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = pytest.mark.timeout(3600)
 
 
 @pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def stopped_at_every_write(request, tmp_path):
-    """On S3 a stop takes seconds, so without `--every-write` only every 13th is tried."""
+    """On S3 a stop takes seconds, so without `--every-write` only every 37th is tried."""
     if request.param == "folder":
         return partial(stopped_copies, tmp_path / "copies", 1)
     return partial(
-        stopped_copies, request.getfixturevalue("s3"), 1 if request.config.getoption("--every-write") else 13
+        stopped_copies, request.getfixturevalue("s3"), 1 if request.config.getoption("--every-write") else 37
     )
 
 

@@ -25,7 +25,8 @@ def through(proxy, **access):
 
 
 @pytest.mark.parametrize("fault", [503, "lose answer"])
-def test_transient_errors_are_retried_on_reads_and_writes(tmp_path, s3, proxy, fault):
+def test_transient_errors_are_retried_on_reads_and_writes(tmp_path, s3, proxy, fault, monkeypatch):
+    monkeypatch.setattr("fleetprof.tasks.storage.backend._BACK_OFF", lambda _: 0)
     upload(f"{s3}/in/x.csv", summary())
     ingest(f"{s3}/in", tmp_path / "clean")
     seen = set()
