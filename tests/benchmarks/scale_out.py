@@ -91,4 +91,4 @@ def _serial_stretches(changes):
             stretches.append(0)
         running_now, last = running_now + change, at
         most = max(most, running_now)
-    return stretches, most
+    return stretches, min(most, WORKERS)  # Dask adjusts each worker's clock, so its own tasks can seem to overlap.
