@@ -14,7 +14,14 @@ from ..storage.store import Store
 from .manifest import FileRecord, Files
 
 WHOLE = "all"  # the stem of a partition's only file
-_PARQUET_OPTIONS = {"compression": "zstd", "compression_level": 1, "store_schema": False, "write_batch_size": 16_384}
+_PARQUET_OPTIONS = {
+    "compression": "zstd",
+    "compression_level": 1,
+    "store_schema": False,
+    "write_batch_size": 1 << 17,
+    "max_rows_per_page": 1 << 17,
+}
+_TEXTS_TO_SKIP_BY = ("run_id", "job", "node")  # The range of any other text in a file is too wide to rule the file out.
 
 
 class Staged(NamedTuple):
@@ -53,7 +60,10 @@ class ParquetFiles:
             return
         if name not in self._open:
             sink = pa.BufferOutputStream()
-            self._open[name] = pq.ParquetWriter(sink, rows.schema, **_PARQUET_OPTIONS), sink
+            ranged = [
+                own.name for own in rows.schema if own.name in _TEXTS_TO_SKIP_BY or pa.types.is_primitive(own.type)
+            ]
+            self._open[name] = pq.ParquetWriter(sink, rows.schema, write_statistics=ranged, **_PARQUET_OPTIONS), sink
         writer = self._open[name][0]
         writer.write_table(rows if rows.schema == writer.schema else rows.cast(writer.schema))
         self._row_counts[name] += rows.num_rows

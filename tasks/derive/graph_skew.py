@@ -12,20 +12,17 @@ from .derivation import Derivation
 # Graph ids are local to a process, so graphs are matched by their order.
 _COMPARISON = """
 WITH graphs AS MATERIALIZED (
-    SELECT run_id, rank, graph_id, row_number() OVER (PARTITION BY run_id, rank ORDER BY graph_id) AS graph_order
-    FROM graph_kernels WHERE rank IS NOT NULL GROUP BY run_id, rank, graph_id
-), kernels AS NOT MATERIALIZED (
-    SELECT run_id, rank, node, pid, model, graph_id, position, kernel, collective, graph_order,
-        hash(kernel, collective) AS launch
-    FROM graph_kernels JOIN graphs USING (run_id, rank, graph_id)
+    SELECT run_id, rank, node, pid, model, graph_id, count(*) AS kernel_count, count(collective) AS collective_count,
+        bit_xor(hash(hash(position) // 2 + hash(kernel, collective) // 2)) AS sequence,
+        string_agg(collective, ' ' ORDER BY position, collective) FILTER (collective IS NOT NULL) AS collectives,
+        dense_rank() OVER (PARTITION BY run_id, rank ORDER BY graph_id) AS graph_order
+    FROM graph_kernels WHERE rank IS NOT NULL GROUP BY run_id, rank, node, pid, model, graph_id
 ), sequences AS (
-    SELECT run_id, rank, sole(node) AS node, sole(pid) AS pid, sole(model) AS model,
-        max(graph_order) AS graph_count, count(*) AS kernel_count, count(collective) AS collective_count,
-        bit_xor(hash(hash(graph_order, position) // 2 + launch // 2)) AS sequence,
-        coalesce(
-            string_agg(collective, ' ' ORDER BY graph_order, position, collective) FILTER (collective IS NOT NULL), ''
-        ) AS collectives
-    FROM kernels GROUP BY run_id, rank
+    SELECT run_id, rank, sole(node) AS node, sole(pid) AS pid, sole(model) AS model, max(graph_order) AS graph_count,
+        sum(kernel_count)::BIGINT AS kernel_count, sum(collective_count)::BIGINT AS collective_count,
+        bit_xor(hash(hash(graph_order) // 2 + sequence // 2)) AS sequence,
+        coalesce(string_agg(collectives, ' ' ORDER BY graph_order, collectives), '') AS collectives
+    FROM graphs GROUP BY run_id, rank
 ), alike AS (
     SELECT run_id, sequence, count(*) AS size, min(rank) AS first_rank, min(collectives) AS collectives,
         sum(count(*)) OVER (PARTITION BY run_id)::BIGINT AS rank_count,
@@ -42,6 +39,12 @@ WITH graphs AS MATERIALIZED (
             WHEN own.rank_count > 1 THEN true END AS collectives_match
     FROM sequences mine JOIN alike own USING (run_id, sequence)
     LEFT JOIN alike rival ON rival.run_id = own.run_id AND rival.place = if(own.place = 1, 2, 1)
+), kernels AS (
+    SELECT run_id, rank, graph_id, position, kernel, collective, graph_order, hash(kernel, collective) AS launch
+    FROM graph_kernels JOIN (
+        SELECT DISTINCT run_id, rank, graph_id, graph_order FROM graphs
+        WHERE run_id IN (SELECT run_id FROM judged WHERE compared_rank IS NOT NULL)
+    ) USING (run_id, rank, graph_id)
 ), mine AS (
     SELECT kernels.* FROM kernels JOIN judged USING (run_id, rank) WHERE compared_rank IS NOT NULL
 ), theirs AS (

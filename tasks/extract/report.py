@@ -1,6 +1,7 @@
 """What is recorded of one file: nothing but what it, and the call that found it, state."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -69,7 +70,7 @@ class Outline(msgspec.Struct, frozen=True, array_like=True, gc=False):
             msgspec.structs.replace(capture.about, attributes={}, batch_settings={}),
             tuple(sorted(capture.tables)),
             Totals.of(times) if times else Totals.of_benchmark(capture.tables.get(COLLECTIVE_BENCHMARKS.name)),
-            any(map(_COLLECTIVE_HINT.search, filter(None, kernels))),
+            any(map(_hints_at_collective, filter(None, kernels))),
             tensor_digest(tensors, capture.about.shard or Shard()) if tensors else None,
         )
 
@@ -93,6 +94,11 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     head_hash: str | None = None  # where only the head is read
     facts: StoredAt | None = None
     captures: tuple[Outline, ...] = ()
+
+
+@lru_cache(maxsize=4096)
+def _hints_at_collective(kernel: str) -> bool:
+    return bool(_COLLECTIVE_HINT.search(kernel))
 
 
 def tensor_digest(tensors: pa.Table, shard: Shard) -> str:

@@ -44,10 +44,13 @@ def read_report(content: Content, name: str = "") -> Outcome:
         head = content.head
     except BadReport as error:
         return Outcome("failed", problems=[str(error)])
-    documents = [own for own in READERS.values() if own.is_document and head.opening.startswith("{")]
-    read = {reader.format: _read_with(reader, content) for reader in _recognising(head, documents)[0]}
-    is_whole = any(own.captures and not own.problems for own in read.values())
-    readers, breakdowns = ([READERS[name] for name in read], []) if is_whole else _recognising(head, READERS.values())
+    read = {}
+    for reader in (own for own in READERS.values() if own.is_document and head.opening.startswith("{")):
+        if _recognising(head, [reader])[0]:
+            whole = read[reader.format] = _read_with(reader, content)
+            if whole.captures and not whole.problems and not content.damage:
+                return whole
+    readers, breakdowns = _recognising(head, READERS.values())
     if not readers:
         if content.damage or breakdowns:
             return Outcome("failed", problems=[content.damage] if content.damage else breakdowns)

@@ -67,7 +67,8 @@ def stored_bytes(dtype: str, shape: Sequence[int]) -> int | None:
     return size if size <= MAX_TENSOR_BYTES else None
 
 
-def shape_text(shape: Sequence[int]) -> str:
+@lru_cache(maxsize=1024)
+def shape_text(*shape: int) -> str:
     return str(list(shape))
 
 
@@ -95,7 +96,7 @@ def checkpoint_tensor(name: str, dtype: str | None, shape: Sequence[int] | None,
     tower, index, path = (name[: layer.end(1)], int(layer[2]), name[layer.end() :]) if layer else (None, None, name)
     component, is_expert = role(path, layer is not None)
     return Tensor(
-        tower, index, name, component, is_expert, dtype, None if shape is None else shape_text(shape), size_bytes
+        tower, index, name, component, is_expert, dtype, None if shape is None else shape_text(*shape), size_bytes
     )
 
 

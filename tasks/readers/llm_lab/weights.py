@@ -35,7 +35,7 @@ def _layer_tensors(layer: Layer) -> list[Tensor]:
             f"{_TOWER}.{layer.layer}.{name}",
             *role(name, True),
             weight.dtype and dtype_name(weight.dtype),
-            None if weight.shape is None else shape_text(weight.shape[::-1]),
+            None if weight.shape is None else shape_text(*weight.shape[::-1]),
             weight.bytes,
         )
         for name, weight in parts.items()

@@ -69,7 +69,7 @@ def _parameters(module: str) -> tuple[Parameter, ...]:
     parameters: list[Parameter] = []
     for name, dtype, dimensions in _PARAMETER.findall(module):
         shape = [int(size) for size in dimensions.split(", ") if size]
-        parameters.append((name, dtype, shape_text(shape), stored_bytes(dtype, shape)))
+        parameters.append((name, dtype, shape_text(*shape), stored_bytes(dtype, shape)))
     if module.endswith(CUT):
         parameters.append(("(cut)", None, None, None))
     return tuple(parameters)
