@@ -55,16 +55,21 @@ def rests_on_one_launch(rank: Totals) -> bool:
     return not has_slow_kernels(rank) or rank.excess("usual_compute") < least_ns
 
 
+def is_part_of_a_step(rank: Totals) -> bool:
+    """Its kernels are then not a fair sample of a step's."""
+    return bool(rank.own["steps"] <= 1 and (rank.own["shortness"] or 0) > 1.1)
+
+
 def waits_for_later_rank(rank: Totals) -> bool:
     return rank.own["wait"] is not None and bool(
-        rank.own["wait"] - rank.own["least_wait"] >= max(rank.found.threshold_ns / 4, -rank.excess("wait") / 5)
+        rank.own["wait"] - rank.own["least_wait"] >= max(rank.found.threshold_ns / 4, -rank.excess("wait") / 10)
     )
 
 
 def may_be_counted_often(rank: Totals) -> bool:
     """Its kernels are a little slower, and each bucket of an overlapped collective may wait out that same delay."""
     found = rank.found
-    return not found.is_slow and (found.compute_ratio or 1) > 1.02 and 0.1 <= (found.share_in_kernels or 0) < 0.5
+    return not found.is_slow and (found.compute_ratio or 1) > 1.01 and 0.05 <= (found.share_in_kernels or 0) < 0.5
 
 
 def may_have_drawn_heavy_batches(rank: Totals) -> bool:
@@ -80,8 +85,10 @@ def may_be_chance(rank: Totals) -> bool:
         )
     gap = -rank.excess("wait")
     # A pause is waited out in a few launches, and a lasting fault in some of every step.
-    is_spread = -rank.excess("usual_wait") >= (0.72 if rank.own["steps"] > 2 else 0.95) * gap
-    return bool(not is_spread or gap < 3 * rank.own["wait_noise"])
+    is_spread = -rank.excess("usual_wait") >= (0.8 if rank.own["steps"] > 2 else 0.95) * gap
+    # Where ranks' kernel times differ that much by themselves, so do the waits for them.
+    uneven_ns = np.nanstd(rank.group["compute"]) if rank.own["peer_compute"] else 0
+    return bool(not is_spread or gap < 3 * max(rank.own["wait_noise"], uneven_ns))
 
 
 def _exceeds_peers_spread(values: np.ndarray, typical: float, excess: float) -> bool:
@@ -110,6 +117,7 @@ def _exceeds_steps_spread(rank: Totals) -> bool:
 DOUBTS = (
     Rule(paused_once, False),
     Rule(rests_on_one_launch, None),
+    Rule(is_part_of_a_step, None),
     Rule(may_be_chance, None),
     Rule(may_have_drawn_heavy_batches, None),
     Rule(waits_for_later_rank, None),

@@ -24,6 +24,7 @@ REASONS = {
     # Summaries
     "waits_for_later_rank": "it waits for a later rank too, and a summary cannot tell how late it is by itself",
     "rests_on_one_launch": "the gap is all in one launch, and the capture is short: capture three steps or more",
+    "is_part_of_a_step": "it captured less than its peers, and perhaps no whole step: capture three steps or more",
     "may_be_chance": "a summary cannot tell this gap from uneven steps or pauses: capture a timeline",
     "may_be_counted_often": "overlapped collectives count one small delay many times over: capture a timeline",
 }

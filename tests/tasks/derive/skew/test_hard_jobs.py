@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from benchmarks.verdicts import drawn_job
 
 from fleetprof.schemas.timelines import TIMELINE_SPANS
 from fleetprof.tasks.derive.collectives import allreduce_variance, collective_stats
@@ -115,6 +116,16 @@ def test_a_fault_is_named_although(job):
 )
 def test_totals_name_no_innocent_rank(job):
     assert named(judge(traces_of(replace(job, tp=2, dp=2, layers=10)), from_summaries=True)).keys() <= job.stragglers
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [600_320, 700_661, 700_430, 500_606, 400_118],
+    ids=["part of a step", "a pause in many buckets", "peer of a late rank", "uneven replicas", "slightly slower"],
+)
+def test_totals_name_no_innocent_rank_in_a_drawn_job(seed):
+    _, job = drawn_job(seed)
+    assert named(judge(traces_of(job), from_summaries=True)).keys() <= job.stragglers
 
 
 def test_one_long_step_does_not_count_as_two():
