@@ -46,11 +46,13 @@ def read_report(content: Content, name: str = "") -> Outcome:
         return Outcome("failed", problems=[str(error)])
     read = {}
     for reader in (own for own in READERS.values() if own.is_document and head.opening.startswith("{")):
-        if _recognising(head, [reader])[0]:
-            whole = read[reader.format] = _read_with(reader, content)
-            if whole.captures and not whole.problems and not content.damage:
-                return whole
-    readers, breakdowns = _recognising(head, READERS.values())
+        readers, breakdowns = _recognising(head, [reader])
+        if readers:
+            outcome = read[reader.format] = _read_with(reader, content)
+            if outcome.captures and not outcome.problems:
+                break
+    else:
+        readers, breakdowns = _recognising(head, READERS.values())
     if not readers:
         if content.damage or breakdowns:
             return Outcome("failed", problems=[content.damage] if content.damage else breakdowns)

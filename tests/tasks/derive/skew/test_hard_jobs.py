@@ -106,25 +106,24 @@ def test_a_fault_is_named_although(job):
     assert named(judge(traces_of(job))).keys() == job.stragglers
 
 
-@pytest.mark.parametrize(
-    "job",
-    [
-        Job(seed=70610, steps=2, jitter=0.09, late_host={1: 10_900}, early_ends={2: 0.73}, metadata="none"),
-        Job(seed=70745, steps=5, jitter=0.05, step_jitter=0.03, slow_kernels={1: 1.05}),
-    ],
-    ids=["cut in mid-step", "waits for its slow tensor peer"],
-)
+TWO_BY_TWO = Job(tp=2, dp=2, layers=10)
+MISLEADING_TOTALS = {
+    "cut in mid-step": replace(
+        TWO_BY_TWO, seed=70610, steps=2, jitter=0.09, late_host={1: 10_900}, early_ends={2: 0.73}, metadata="none"
+    ),
+    "waits for its slow tensor peer": replace(
+        TWO_BY_TWO, seed=70745, steps=5, jitter=0.05, step_jitter=0.03, slow_kernels={1: 1.05}
+    ),
+    "part of a step": drawn_job(600_320)[1],
+    "a pause in many buckets": drawn_job(700_661)[1],
+    "peer of a late rank": drawn_job(700_430)[1],
+    "uneven replicas": drawn_job(500_606)[1],
+    "slightly slower": drawn_job(400_118)[1],
+}
+
+
+@pytest.mark.parametrize("job", MISLEADING_TOTALS.values(), ids=MISLEADING_TOTALS)
 def test_totals_name_no_innocent_rank(job):
-    assert named(judge(traces_of(replace(job, tp=2, dp=2, layers=10)), from_summaries=True)).keys() <= job.stragglers
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [600_320, 700_661, 700_430, 500_606, 400_118],
-    ids=["part of a step", "a pause in many buckets", "peer of a late rank", "uneven replicas", "slightly slower"],
-)
-def test_totals_name_no_innocent_rank_in_a_drawn_job(seed):
-    _, job = drawn_job(seed)
     assert named(judge(traces_of(job), from_summaries=True)).keys() <= job.stragglers
 
 
