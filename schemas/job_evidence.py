@@ -1,6 +1,6 @@
 """What a job leaves beside its profiles: where its ranks ran, and which of them hung it."""
 
-from .common import COLLECTIVE, GROUP_NAME, MESSAGE_BYTES, NODE, PCI_BUS_ID, POD, RANK, RUN_ID, Facts
+from .common import COLLECTIVE, GROUP_NAME, MESSAGE_BYTES, NODE, PCI_BUS_ID, POD, RANK, REPORT_ID, RUN_ID, Facts
 from .declare import Column, Table
 
 TRANSPORT = Column(
@@ -9,6 +9,11 @@ TRANSPORT = Column(
     "The network that NCCL connected the rank by, such as `IB` or `Socket`; else `P2P` or `SHM`. Needs NCCL's log.",
 )
 HAS_GPUDIRECT = Column("has_gpudirect", "bool", "All of its network connections use GPUDirect RDMA; null with none.")
+_IS_SOCKET_CHOSEN = Column(
+    "is_socket_chosen", "bool", "The log says that sockets were asked for, as with `NCCL_NET=Socket`."
+)
+_MEANING = Column("meaning", "string", "What the error is, such as `uncorrectable ECC error`.")
+_LINE_NUMBER = Column("line_number", "int64", "The first line of the log that states it, from 1.")
 _SEQUENCE_NUMBER = Column("sequence_number", "int64", "The call's number in its group.")
 _OPERATION = Column("operation", "string", "The call's name, as its library spells it.")
 
@@ -27,6 +32,16 @@ WATCHDOG_TIMEOUTS = Facts(
         _OPERATION,
         _SEQUENCE_NUMBER,
         Column("timeout_ns", "int64", "How long the watchdog waited."),
+    ),
+)
+LOGGED_GPU_ERRORS = Facts(
+    "logged_gpu_errors",
+    "One row per writer and kind of GPU hardware error in a job's log.",
+    (
+        Column("hosts", "string", "The one host that the line names."),
+        Column("global_rank", "int64", "Null where the line states none, or one that may be local to a host."),
+        _MEANING,
+        _LINE_NUMBER,
     ),
 )
 RECORDED_GROUPS = Facts(
@@ -75,7 +90,21 @@ RANK_PLACEMENTS = Table(
         PCI_BUS_ID,
         TRANSPORT,
         Column("is_socket_fallback", "bool", "It talks to another host over TCP sockets; null if that is unknown."),
+        _IS_SOCKET_CHOSEN,
         HAS_GPUDIRECT,
+    ),
+)
+JOB_GPU_ERRORS = Table(
+    "job_gpu_errors",
+    "One row per run and rank or host whose job log states an error of the GPU's hardware.",
+    (
+        RUN_ID,
+        REPORT_ID,
+        NODE.meaning("The machine, where the line or its rank's placement says which; else null."),
+        RANK.meaning("Rank in the run; null where the line does not say."),
+        PCI_BUS_ID,
+        _MEANING,
+        _LINE_NUMBER,
     ),
 )
 HANGS = Table(
@@ -92,5 +121,5 @@ HANGS = Table(
     ),
 )
 
-FACTS = (RANK_LINKS, WATCHDOG_TIMEOUTS, RECORDED_GROUPS, RECORDED_CALLS, SAMPLED_CALLS)
-TABLES = (RANK_PLACEMENTS, HANGS)
+FACTS = (RANK_LINKS, WATCHDOG_TIMEOUTS, LOGGED_GPU_ERRORS, RECORDED_GROUPS, RECORDED_CALLS, SAMPLED_CALLS)
+TABLES = (RANK_PLACEMENTS, JOB_GPU_ERRORS, HANGS)

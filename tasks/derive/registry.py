@@ -16,6 +16,7 @@ _MODULES = (
     "gpu_faults",
     "graph_skew",
     "hangs",
+    "job_gpu_errors",
     "kernel_stats",
     "model_bytes",
     "node_health",
