@@ -47,10 +47,10 @@ CONTEXT = (RUN_ID, REPORT_ID, NODE, RANK, PID, DEVICE, MODEL, GPU_NAME)
 OWNERS = Table("owners", "Whose each run is.", (RUN_ID, JOB, TEAM, CLUSTER))
 
 
-def published(table: Table) -> Table:
+def published(table: Table, owners: tuple[Column, ...] = (JOB, TEAM, CLUSTER)) -> Table:
     """A chart reads one table, so each that names a run also says whose it is."""
     names = table.schema.names
-    added = tuple(column for column in OWNERS.columns if RUN_ID.name in names and column.name not in names)
+    added = tuple(column for column in owners if RUN_ID.name in names and column.name not in names)
     return replace(table, columns=(*table.columns, *added), added=tuple(column.name for column in added))
 
 
@@ -66,7 +66,7 @@ class Facts:
     @cached_property
     def read(self) -> Table:
         """As a reader builds it."""
-        columns = (replace(own, kind="name") if own.name in self.recurring else own for own in self.columns)
+        columns = (replace(column, kind="name") if column.name in self.recurring else column for column in self.columns)
         return Table(self.name, self.description, (PROCESS, *columns))
 
     @cached_property

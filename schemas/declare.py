@@ -49,7 +49,7 @@ class Table:
     description: str
     columns: tuple[Column, ...]
     partition: Column = RUN_DATE
-    added: tuple[str, ...] = ()  # columns that are filled in on publishing, and that no derivation sees
+    added: tuple[str, ...] = ()  # columns that are filled in on publishing, and that no derivation writes
 
     @cached_property
     def schema(self) -> pa.Schema:

@@ -20,7 +20,7 @@ from . import (
     steps,
 )
 from . import timelines as timeline
-from .common import Facts, published
+from .common import CLUSTER, TEAM, Facts, published
 from .declare import Table
 
 PUBLISHED_FACTS: tuple[Facts, ...] = (
@@ -66,7 +66,17 @@ _TABLES: tuple[Table, ...] = (
     *findings.TABLES,
     *operations.TABLES,
 )
-# These only link runs to other things, or their run is a snapshot or a dump, and no job's.
-_OF_NO_JOB = {"reports", "run_reports", "run_labels", "finding_runs"}
-_OF_NO_JOB |= {table.name for module in (hardware, scheduler) for table in (*module.FACTS, *module.TABLES)}
-TABLES = {table.name: table if table.name in _OF_NO_JOB else published(table) for table in _TABLES}
+# These only link runs to other things, or are the scheduler's, which names its clusters itself.
+_WITHOUT_OWNERS = {"reports", "run_reports", "run_labels", "finding_runs"}
+_WITHOUT_OWNERS |= {table.name for table in (*scheduler.FACTS, *scheduler.TABLES)}
+# A node's snapshot or kernel log is of no job, but the node has a team and a cluster.
+_OF_NODES = {table.name for table in (*hardware.FACTS, *hardware.TABLES)}
+
+
+def _published(table: Table) -> Table:
+    if table.name in _WITHOUT_OWNERS:
+        return table
+    return published(table, (TEAM, CLUSTER)) if table.name in _OF_NODES else published(table)
+
+
+TABLES = {table.name: _published(table) for table in _TABLES}

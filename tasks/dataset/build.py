@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...schemas.common import OWNERS
+from ...schemas.common import CLUSTER, OWNERS, RUN_ID, TEAM
 from ...schemas.declare import RUN_DATE
 from ..derive import registry
 from ..derive.derivation import Derivation, Narrowing, Tables, derive
@@ -97,12 +97,19 @@ def _derived(job: DatesJob, needs: Sequence[Need], in_shard: Filter) -> Tables:
         wanted = _narrowed(narrowing, tables) if narrowing else in_shard
         files = _files_of(name, inputs) if wanted else []
         rows = read_dated(job.store, TABLES[name], files, wanted or in_shard, by_month=scope == "history")
-        if set(OWNERS.schema.names) <= set(rows.column_names) and rows:
-            owners.append(rows.select(OWNERS.schema.names))
-        hidden = [*TABLES[name].added * (scope != "history"), *[RUN_DATE.name] * (scope == "date")]
-        tables[name] = rows.drop_columns(hidden)
-    made = derive(derivations, tables, job.thresholds, **({"dates": dates} if scope != "date" else {}))
-    return with_owners({name: made[name] for name in _outputs_of(derivations)}, pa.concat_tables(owners))
+        if {RUN_ID.name, TEAM.name, CLUSTER.name} <= set(rows.column_names) and rows:
+            owners.append(
+                OWNERS.conform(rows.select([name for name in OWNERS.schema.names if name in rows.column_names]))
+            )
+        tables[name] = rows.drop_columns(RUN_DATE.name) if scope == "date" else rows
+    published: Tables = {}
+    for derivation in derivations:
+        tables = derive([derivation], tables, job.thresholds, **({"dates": dates} if scope != "date" else {}))
+        outputs = {name: tables[name] for name in _outputs_of([derivation]) if name in TABLES}
+        published |= with_owners(outputs, pa.concat_tables(owners))
+        if scope == "date":  # Those of one date are derived together, and may read each other's outputs.
+            tables |= {name: TABLES[name].conform(published.get(name, rows)) for name, rows in outputs.items()}
+    return published
 
 
 def _outputs_of(derivations: Sequence[Derivation]) -> list[str]:

@@ -47,8 +47,9 @@ def regressions(metrics: pa.Table, dates: Sequence[date], thresholds: Thresholds
     flagged = [_DATED.empty()]
     for start in range(0, len(judged), _ROWS_AT_ONCE):
         places, verdicts = _judge(history, judged[start : start + _ROWS_AT_ONCE], thresholds)
-        own = metrics.take(history.source_row[places])
-        flagged.append(_DATED.from_columns(**dict(zip(own.column_names, own.columns, strict=True)), **verdicts))
+        rows = metrics.take(history.source_row[places])
+        measured = {name: rows[name] for name in _DATED.schema.names if name in rows.column_names}
+        flagged.append(_DATED.from_columns(**measured, **verdicts))
     return pa.concat_tables(flagged).sort_by([(name, "ascending") for name in _ROW_KEY]).combine_chunks()
 
 

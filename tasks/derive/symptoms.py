@@ -65,7 +65,8 @@ _CHECKS = {
     """,
     "transport": """
         SELECT run_date, run_id, job AS subject, bool_or(is_socket_fallback) AS is_bad
-        FROM rank_placements JOIN (SELECT run_id, job FROM runs) USING (run_id) GROUP BY ALL
+        FROM (SELECT run_date, run_id, is_socket_fallback FROM rank_placements)
+        JOIN (SELECT run_id, job FROM runs) USING (run_id) GROUP BY ALL
     """,
 }
 

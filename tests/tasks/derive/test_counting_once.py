@@ -5,7 +5,9 @@ from datetime import UTC, date, datetime
 import pytest
 
 from fleetprof.tasks.derive import gpu_faults, scheduler_jobs
-from fleetprof.tasks.readers.registry import FACTS
+from fleetprof.tasks.derive.derivation import derive
+from fleetprof.tasks.derive.registry import TABLES
+from fleetprof.tasks.options import Thresholds
 from support.hardware import SACCT_HEADER, allocation, snapshot, xid_line
 from support.pipeline import all_rows, ingest, select
 from support.reading import read, rows
@@ -14,18 +16,20 @@ from support.reports import put, summary
 START = "2026-10-01T01:00:00"
 
 
-def derived(module, files, *columns):
+def derived(module, files, *columns, table=None):
     """From each file's date, node and text."""
-    (name,) = module.DERIVATION.inputs
-    stated = [
-        {key: value for key, value in row.items() if key != "process"}
-        | {"run_date": date.fromisoformat(day), "node": node, "report_id": str(number)}
-        for number, (day, node, text) in enumerate(files)
-        for row in rows(read(text), name)
-    ]
-    table = FACTS[name].table.dated.from_rows(stated)
-    found = module.DERIVATION.function(table, dates=table["run_date"].unique().to_pylist()).to_pylist()
-    return [(str(row["run_date"]), *(row[column] for column in columns)) for row in found]
+    inputs = {
+        name: TABLES[name].dated.from_rows(
+            {key: value for key, value in row.items() if key != "process"}
+            | {"run_date": date.fromisoformat(day), "node": node, "report_id": str(number)}
+            for number, (day, node, text) in enumerate(files)
+            for row in rows(read(text), name)
+        )
+        for name in module.DERIVATION.inputs
+    }
+    dates = sorted({date.fromisoformat(day) for day, _, _ in files})
+    found = derive([module.DERIVATION], inputs, Thresholds(), dates=dates)[table or module.DERIVATION.name]
+    return [(str(row["run_date"]), *(row[column] for column in columns)) for row in found.to_pylist()]
 
 
 def faults(*files, columns=("node", "xid")):
