@@ -12,6 +12,8 @@ from .derivation import Derivation
 # A long job's record is replaced from dump to dump, so this bounds only the pause between two dumps.
 _WINDOW_DAYS = 14
 _COLUMNS = ", ".join(SCHEDULER_JOBS.dated.schema.names)
+_UNFINISHED = "('PENDING', 'RUNNING', 'SUSPENDED')"
+_INTERRUPTED = "('REQUEUED', 'PREEMPTED', 'NODE_FAIL', 'TIMEOUT')"
 
 _JOBS = f"""
 WITH ranked AS MATERIALIZED (
@@ -19,21 +21,46 @@ WITH ranked AS MATERIALIZED (
     SELECT {_COLUMNS}, if(scheduler_id LIKE '%[%', split_part(scheduler_id, '_', 1), scheduler_id) AS id,
         row_number() OVER (
             ORDER BY started_at IS NULL, ended_at IS NULL, elapsed_ns DESC,
-                state IN ('PENDING', 'RUNNING', 'SUSPENDED'), gpu_count IS NULL, hosts IS NULL, run_date, {_COLUMNS}
+                state IN {_UNFINISHED}, gpu_count IS NULL, hosts IS NULL, run_date, {_COLUMNS}
         ) AS position
     FROM records
+), attempts AS MATERIALIZED (
+    -- A dump with no Start field lists the attempts of a requeued job under one id, and with nothing to date them.
+    SELECT id, cluster, run_date, report_id, position, state, elapsed_ns, ended_at,
+        ended_at IS NULL AND coalesce(state IN {_UNFINISHED}, true) AS may_go_on,
+        (run_date, sum(elapsed_ns) OVER dump, count(*) FILTER (state NOT IN {_UNFINISHED}) OVER dump, report_id)
+            AS recency,
+        -- Attempts that were stopped at one limit look alike.
+        if(state IN {_INTERRUPTED} AND ended_at IS NULL, row_number() OVER alike, 1) AS repeat
+    FROM ranked WHERE started_at IS NULL AND elapsed_ns > 0
+    WINDOW dump AS (PARTITION BY report_id, cluster, id),
+        alike AS (PARTITION BY report_id, cluster, id, state, elapsed_ns ORDER BY position)
+), repeated_attempts AS (
+    SELECT attempt.position FROM attempts AS attempt SEMI JOIN attempts AS other
+    ON attempt.id = other.id AND coalesce(attempt.cluster = other.cluster, true)
+        AND abs(other.run_date - attempt.run_date) <= {_WINDOW_DAYS} AND CASE
+            WHEN NOT attempt.may_go_on THEN other.position < attempt.position AND NOT other.may_go_on
+                AND other.elapsed_ns = attempt.elapsed_ns AND other.repeat = attempt.repeat
+                AND coalesce(other.state = attempt.state, true) AND coalesce(other.ended_at = attempt.ended_at, true)
+            WHEN other.report_id <> attempt.report_id THEN other.recency > attempt.recency
+            ELSE other.position < attempt.position AND other.state IN ('COMPLETED', 'RUNNING')
+        END
 ), known AS (
     SELECT unnest(list_distinct([id, raw_id])) AS id, cluster, started_at, run_date, position FROM ranked
+), candidates AS (
+    FROM ranked ANTI JOIN repeated_attempts USING (position) WHERE list_contains($dates, run_date)
 )
-SELECT {_COLUMNS} FROM (FROM ranked WHERE list_contains($dates, run_date)) AS own ANTI JOIN known AS better
-ON own.id = better.id AND better.position < own.position AND abs(better.run_date - own.run_date) <= {_WINDOW_DAYS}
-    AND coalesce(own.cluster = better.cluster, true) AND coalesce(own.started_at = better.started_at, true)
+SELECT {_COLUMNS} FROM candidates AS record ANTI JOIN known AS better
+ON record.id = better.id AND better.position < record.position
+    AND abs(better.run_date - record.run_date) <= {_WINDOW_DAYS}
+    AND coalesce(record.cluster = better.cluster, true) AND coalesce(record.started_at = better.started_at, true)
+    AND (better.started_at IS NOT NULL OR coalesce(record.elapsed_ns, 0) = 0)
 ORDER BY run_date, started_at, position
 """
 
 
 def scheduler_jobs(records: pa.Table, dates: Sequence[date]) -> pa.Table:
-    """Records of one id, cluster and start are one allocation. One with no start gives way to any other of its id."""
+    """Records of one id, cluster and start are one allocation. One with no start gives way to any that has one."""
     return sql(_JOBS, {"dates": list(dates)}, records=records)
 
 
@@ -43,6 +70,7 @@ DERIVATION = Derivation(
     (SCHEDULER_RECORDS.name,),
     (SCHEDULER_JOBS,),
     scheduler_jobs,
+    version=2,
     window_days=_WINDOW_DAYS,
     later_days=_WINDOW_DAYS,
 )

@@ -1,5 +1,7 @@
 """Says why a file that no reader recognises was not read, and what to do about it."""
 
+import re
+
 from .content import Head
 
 _EXPORTS = {
@@ -15,6 +17,28 @@ _SIGNATURES = {
     b"\xfd7zXZ": "compressed with xz: use gzip or zstd",
     b"\x1f\x8b": "compressed twice: inflate it once",
     b"SQLite format 3": "a SQLite database, but neither an Nsight Systems export nor rocprofv3's output",
+}
+_SMI_CURE = "save `nvidia-smi -q` instead"
+# Output of known tools, in a form that cuts or lacks what is needed.
+_UNREAD_FORMS = {
+    r"\| NVIDIA-SMI [0-9]": f"nvidia-smi's default table is not read: {_SMI_CURE}",
+    r"NVIDIA-SMI has failed|Failed to initialize NVML|\ANo devices were found": (
+        "nvidia-smi failed, and lists no GPU: the node's kernel log may say why"
+    ),
+    r"^# ?(?:Date +)?(?:Time +)?gpu +(?:pwr|pid|sm|gtemp|mclk|fb)\b": (
+        f"the output of `nvidia-smi dmon` or `pmon` is not read: {_SMI_CURE}"
+    ),
+    r"^GPU [0-9]+: .* \(UUID: GPU-|^\W*(?:4m)?GPU0\s.*CPU Affinity": (
+        f"nvidia-smi's lists of GPUs, links and topology are not read: {_SMI_CURE}"
+    ),
+    r"\A(?=.*,)(?=.*(?:GPU-[0-9a-f]{8}-|[0-9A-F]{8}:[0-9A-F]{2}:00\.0|, [0-9.]+ (?:MiB|MHz|W)\b))": (
+        "it looks like nvidia-smi's CSV with no header, so its columns are unknown: leave out `noheader`"
+    ),
+    r"^(?=.*\bJobID(?:Raw)?\b).*\n-{3,} -{3,}": "sacct's table of fixed width cuts its values: use `sacct -P`",
+    r"\A[0-9][\w.+]*\|(?:.*\|)?(?:COMPLETED|FAILED|RUNNING|PENDING|CANCELLED|TIMEOUT)\b": (
+        "it looks like sacct's output with no header, so its columns are unknown: leave out `--noheader`"
+    ),
+    r"^ *JOBID +PARTITION ": "squeue's list of jobs is not read: use `sacct -P`",
 }
 
 
@@ -33,4 +57,5 @@ def why_unrecognised(head: Head, name: str) -> str:
         return next(closed, "binary data of no known format (if it is UTF-16 text, save it with a BOM or as UTF-8)")
     if head.opening.startswith("{"):
         return "JSON of no known profiler"
-    return "text that holds no known profiler's output in its first 4 MiB"
+    cures = (cure for form, cure in _UNREAD_FORMS.items() if re.search(form, head.opening, re.MULTILINE))
+    return next(cures, "text that holds no known profiler's output in its first 4 MiB")

@@ -14,28 +14,44 @@ from ..search import Searchable
 from .fields import IDENTIFIERS, Stated, sample_of
 from .renderings import BANNER, CSV_MARKERS, LOST, XML_ROOT, from_csv, from_text, from_xml, is_csv_header
 
+Rendering = Callable[[Content, list[str]], Iterator[Stated]]
+
+# A file with one of these goes to the reader of kernel logs, which reads its snapshots too.
+KERNEL_LOG_MARKERS = ("NVRM: ", "SXid (PCI:", "Start of NVIDIA bug report log file")
+
 _BATCH_ROWS = 10_000
 _NO_GPU = "it lists no GPU: save each node's `nvidia-smi -q` in a file of its own, with nothing before each line"
 
 
-def _rendering(head: Head) -> Callable[[Content, list[str]], Iterator[Stated]] | None:
+def rendering_of(head: Head) -> Rendering | None:
+    """By how the file begins."""
     if head.opening.startswith("{") or "\0" in head.opening:
         return None
-    if XML_ROOT in head.opening:
+    if rendering := rendering_within(head.opening):
+        return rendering
+    if head.may_hold(CSV_MARKERS) and has_table(Searchable(head.opening), CSV_MARKERS, is_csv_header):
+        return from_csv
+    return from_text if LOST.match(head.opening) else None
+
+
+def rendering_within(text: str) -> Rendering | None:
+    if XML_ROOT in text:
         return from_xml
-    if BANNER in head.opening or head.opening.startswith(LOST):
-        return from_text
-    is_csv = head.may_hold(CSV_MARKERS) and has_table(Searchable(head.opening), CSV_MARKERS, is_csv_header)
-    return from_csv if is_csv else None
+    return from_text if BANNER in text else None
+
+
+def _recognises(head: Head) -> bool:
+    return rendering_of(head) is not None and not head.holds(*KERNEL_LOG_MARKERS)
 
 
 def _says_something(row: dict[str, object]) -> bool:
     """Any line with enough commas would pass for a GPU's name."""
-    return any(value is not None for field, value in row.items() if field not in IDENTIFIERS or field == "pci_bus_id")
+    figures = (value for field, value in row.items() if field not in IDENTIFIERS and field != "is_lost")
+    return bool(row["is_lost"] or row["pci_bus_id"]) or any(value is not None for value in figures)
 
 
-def _read(content: Content) -> Reading:
-    rendering = _rendering(content.head)
+def read(content: Content, rendering: Rendering | None = None) -> Reading:
+    rendering = rendering or rendering_of(content.head)
     assert rendering  # it was recognised
     problems: list[str] = []
     samples = filter(_says_something, map(sample_of, rendering(content, problems)))
@@ -47,7 +63,7 @@ def _read(content: Content) -> Reading:
         batches.append(GPU_SAMPLES.read.from_rows(rows))
     if not batches:
         return Reading([], problems or [_NO_GPU])
-    table = pa.concat_tables(batches)
+    table = _with_times_of_lost_gpus(pa.concat_tables(batches))
     about = About(
         captured_at=pc.min(table["sampled_at"]).as_py(),
         processes=[Process(gpu_name=name) for name in names],
@@ -58,4 +74,12 @@ def _read(content: Content) -> Reading:
     return Reading([Capture(about, {GPU_SAMPLES.name: table})], problems, notes)
 
 
-READER = Reader("nvidia_smi", 1, "nvidia_smi", lambda head: _rendering(head) is not None, _read)
+def _with_times_of_lost_gpus(samples: pa.Table) -> pa.Table:
+    """The line about a lost GPU states no time. Outside a snapshot, it takes the next one's, or else the last one's."""
+    times = samples["sampled_at"].combine_chunks()
+    nearest = pc.fill_null_forward(pc.fill_null_backward(times))
+    filled = pc.if_else(samples["is_lost"].fill_null(False), nearest, times)
+    return samples.set_column(samples.column_names.index("sampled_at"), "sampled_at", filled)
+
+
+READER = Reader("nvidia_smi", 2, "nvidia_smi", _recognises, read)

@@ -15,12 +15,12 @@ Value = TypeVar("Value")
 Stated = Iterable[tuple[str, str]]  # a GPU's values, by their path
 
 _REASON = r"clocks_event_reasons\.(?:clocks_event_reason_)?"
-_POWER = r"(?:gpu_)?power_readings\."
+_POWER = r"(?:gpu_)?power_readings\.(?:(?:gpu_)?ceiling_power_limit\.)?"  # Driver 610 nests the limits.
 _UNCORRECTED = r"ecc_errors\.{0}\.[sd]ram_uncorrectable\w*|ecc\.errors\.uncorrected\.{0}\.[sd]ram"
 # Whole paths, since leaves repeat: under MIG devices, module power and applications' clocks.
 _PATHS = {
     "sampled_at": "timestamp",
-    "driver_version": "driver_version",
+    "driver_version": "(?:driver|kmd)_version",
     "gpu_name": "(?:product_|gpu_)?name",
     "gpu_uuid": "(?:gpu_)?uuid",
     "gpu_index": "index",
@@ -51,10 +51,17 @@ _PATHS = {
     "is_repair_pending": r"remapped_rows\.(?:remapped_row_)?pending|retired_pages\.pending\w*"
     r"|ecc_errors\.\w+_repair_pending",
     "has_repair_failed": r"remapped_rows\.\w*failure\w*|ecc_errors\.unrepairable_memory",
+    "is_over_sram_threshold": r"ecc[_.]errors\.(?:\w+\.)*sram[_.]threshold_?exceeded",
+    "needs_reset": r"(?:gpu_)?reset_status\.(?:reset_required|drain_and_reset_recommended)",
+    "recovery_action": r"(?:gpu_)?recovery_action",
 }
 _FIELDS = {name: re.compile(pattern) for name, pattern in _PATHS.items()}
 IDENTIFIERS = frozenset({"sampled_at", "driver_version", "gpu_name", "gpu_uuid", "gpu_index", "pci_bus_id"})
 
+# nvidia-smi prints these in place of any figure that it could not get.
+_IS_LOST, _REQUIRES_RESET = "gpu is lost", "gpu requires reset"
+_ERROR = re.compile(f"{_IS_LOST}|{_REQUIRES_RESET}", re.IGNORECASE)
+_DEMAND = re.compile("reset|reboot|drain", re.IGNORECASE)
 _BITS = {"power_cap": 0x4, "slowdown": 0x8, "heat": 0x20 | 0x40, "brake": 0x80}
 _FLAGS = {"active": True, "yes": True, "1": True, "not active": False, "no": False, "0": False}
 _NUMBER = re.compile(r"([0-9]{1,12}(?:[.,][0-9]{1,2})?)\s?(?:MHz|C|W|%|MiB)?")
@@ -79,11 +86,18 @@ def field_at(path: str) -> str | None:
     return next((name for name, pattern in _FIELDS.items() if pattern.fullmatch(plain)), None)
 
 
+def states_error(text: str) -> bool:
+    return bool(_ERROR.search(text))
+
+
 def sample_of(stated: Stated) -> dict[str, Any]:
     """A row of `gpu_samples`, with `gpu_name`."""
     texts: dict[str, list[str]] = defaultdict(list)
+    errors = set()
     for path, text in stated:
-        if field := field_at(path):
+        if error := _ERROR.search(text):
+            errors.add(error[0].lower())
+        elif field := field_at(path):
             texts[field].append(text.strip()[:200])
 
     def values(field: str, parse: Callable[[str], Value | None]) -> list[Value]:
@@ -94,9 +108,12 @@ def sample_of(stated: Stated) -> dict[str, Any]:
     for field in ("corrected_errors", "uncorrected_errors", "lifetime_uncorrected_errors"):
         counts = values(field, _whole)[:1] or values(f"{field} parts", _whole)
         row[field] = sum(counts) if counts else None
-    for field in ("is_repair_pending", "has_repair_failed"):
-        row[field] = _any(values(field, _flag))
-    signs = (row[field] for field in ("uncorrected_errors", "is_repair_pending", "has_repair_failed"))
+    repairs = ("is_repair_pending", "has_repair_failed", "is_over_sram_threshold")
+    row |= {field: _any(values(field, _flag)) for field in repairs}
+    signs = (row[field] for field in ("uncorrected_errors", *repairs))
+    demands = [*values("needs_reset", _flag), *values("recovery_action", _is_demand)]
+    row["needs_reset"] = _REQUIRES_RESET in errors or _any(demands)
+    row["is_lost"] = _IS_LOST in errors
     masks = values("reason_bits", _mask)
     reasons = {name: _any([*values(name, _flag), *(mask & bits for mask in masks)]) for name, bits in _BITS.items()}
     return row | {"has_memory_fault": _any(signs)} | _slowdown(**reasons)
@@ -125,6 +142,12 @@ def _flag(text: str) -> bool | None:
     return _FLAGS.get(" ".join(text.lower().split()))
 
 
+def _is_demand(action: str) -> bool | None:
+    if action.lower() == "none":
+        return False
+    return True if _DEMAND.search(action) else None
+
+
 def _mask(text: str) -> int | None:
     return int(text, 16) if re.fullmatch(r"0[xX][0-9a-fA-F]{16}", text) else None
 
@@ -146,6 +169,11 @@ def _name(text: str) -> str | None:
     return text if _NAME.fullmatch(text := " ".join(text.split())) else None
 
 
+def _version(text: str) -> str | None:
+    """Without the notice that may follow it in brackets."""
+    return _name(text.partition("[")[0])
+
+
 def _uuid(text: str) -> str | None:
     """Zeros stand for one that was removed."""
     return text if _UUID.fullmatch(text) and text[4:].strip("0-") else None
@@ -162,7 +190,7 @@ def _moment(text: str) -> datetime | None:
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "sampled_at": _moment,
-    "driver_version": _name,
+    "driver_version": _version,
     "gpu_name": _name,
     "gpu_uuid": _uuid,
     "pci_bus_id": pci_address,

@@ -99,7 +99,7 @@ def _row(job: _Job) -> Row:
     for whole, sign, part in ((job.array.job_id, "_", job.array.task_id), (job.het.job_id, "+", job.het.job_offset)):
         if _text(whole) not in ("", "0") and _text(part):
             scheduler_id = f"{_text(whole)}{sign}{_text(part)}"
-    resources = [(f"{own.type}/{own.name}", _text(own.count)) for own in job.tres.allocated or ()]
+    resources = [(f"{resource.type}/{resource.name}", _text(resource.count)) for resource in job.tres.allocated or ()]
     return {
         "scheduler_id": scheduler_id,
         "raw_id": str(job.job_id),

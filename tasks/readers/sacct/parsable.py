@@ -55,7 +55,7 @@ class Header:
         if len({row and row["scheduler_id"] for row in readings}) != 1:
             raise ValueError("its cells cannot be told apart")
         return (
-            {key: own if all(row[key] == own for row in rows) else None for key, own in rows[0].items()}
+            {key: value if all(row[key] == value for row in rows) else None for key, value in rows[0].items()}
             if rows
             else None
         )

@@ -1,5 +1,6 @@
 """Kernel logs and sacct dumps repeat themselves from day to day, and are no jobs."""
 
+import re
 from datetime import UTC, date, datetime
 
 import pytest
@@ -89,6 +90,77 @@ def test_whose_fault_a_code_is():
     ]
 
 
+def demand(prefix, action):
+    return xid_line(prefix, 154, text=f"GPU recovery action changed from 0x9 (Simulated) to 0x1 ({action})")
+
+
+def test_a_restart_cures_only_some_faults():
+    text = xid_line("[ 1.000000]", 79) + xid_line("[ 2.000000]", 64) + demand("[ 3.000000]", "Node Reboot Required")
+    text += "[ 4.000000] NVRM: GPU 0000:17:00.0: RmInitAdapter failed! (0x1:0x2:3)\n"
+    found = faults(("2026-10-01", "a", text), columns=("xid", "is_hardware", "is_cured_by_restart"))
+    assert [row[1:] for row in found] == [(79, True, True), (64, True, False), (154, True, True), (None, True, False)]
+
+
+@pytest.mark.parametrize("is_repeated", [True, False])
+def test_a_later_log_says_what_ended_an_incident(is_repeated):
+    fault = xid_line("2026-10-01T02:00:00+0000 a kernel:", 79)
+    boot = "2026-10-02T03:00:00+0000 a kernel: Linux version 6.1.0\n"
+    later = fault + boot if is_repeated else boot
+    days = [("2026-10-01", "a", fault), ("2026-10-01", "b", fault), ("2026-10-02", "a", later)]
+    days.append(("2026-10-03", "a", later))
+    assert faults(*days, columns=("node", "ended_by")) == [("2026-10-01", "a", "restart"), ("2026-10-01", "b", None)]
+    assert derived(gpu_faults, days, "node", "restarted_at", table="node_restarts") == [
+        ("2026-10-02", "a", datetime(2026, 10, 2, 3, tzinfo=UTC))
+    ]
+
+
+def test_a_later_dmesg_shows_that_the_driver_withdrew_its_demand():
+    first = demand("[ 1.000000]", "GPU Reset Required")
+    second = first + demand("[ 2.000000]", "None") + demand("[ 3.000000]", "GPU Reset Required")
+    assert faults(("2026-10-01", "a", first), ("2026-10-02", "a", second), columns=("is_hardware", "ended_by")) == [
+        ("2026-10-01", True, "driver"),
+        ("2026-10-02", False, None),
+        ("2026-10-02", True, None),
+    ]
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_fault_that_returns_just_after_a_restart_has_not_ended(copies):
+    before, after = (xid_line(f"Oct  1 02:0{minute}:00 a kernel:", 119) for minute in (0, 6))
+    whole = before + "Oct  1 02:05:00 a kernel: Linux version 6.1.0\n" + after
+    files = [("2026-10-01", "a", before), ("2026-10-02", "a", whole)][-copies:]
+    _, last_occurred_at, ended_by = faults(*files, columns=("last_occurred_at", "ended_by"))[-1]
+    assert (last_occurred_at.minute, ended_by) == (6, None)
+
+
+def test_like_named_hosts_of_two_clusters_stay_apart(tmp_path):
+    for cluster, boot in (("east", ""), ("west", "2026-10-01T03:00:00+0000 a kernel: Linux version 6.1.0\n")):
+        text = xid_line("2026-10-01T02:00:00+0000 a kernel:", 79) + boot
+        put(tmp_path / f"in/2026-10-01/cluster={cluster}/team=ops/kernel.log", text)
+    ingest(tmp_path / "in", out := tmp_path / "out")
+    assert select(out, "SELECT cluster, team, ended_by FROM gpu_faults ORDER BY 1") == [
+        ("east", "ops", None),
+        ("west", "ops", "restart"),
+    ]
+    assert select(out, "SELECT cluster, node FROM node_restarts") == [("west", "a")]
+
+
+@pytest.mark.parametrize(
+    ("dumps", "hours"),
+    [
+        (["REQUEUED 4, REQUEUED 4, COMPLETED 1"] * 2, [1, 4, 4]),
+        (["REQUEUED 3, RUNNING 1"] * 2, [1, 3]),
+        (["RUNNING 1", "PREEMPTED 3, RUNNING 2", "COMPLETED 5"], [3, 5]),
+        (["RUNNING 1, COMPLETED 2, COMPLETED 2"], [2]),
+    ],
+)
+def test_attempts_with_no_start_each_count_once(dumps, hours):
+    header = "JobID|State|Elapsed\n"
+    texts = (re.sub(r"(\w+) (\d)(, )?", r"7|\1|0\2:00:00\n", dump) for dump in dumps)
+    files = [(f"2026-10-0{day}", None, header + text) for day, text in enumerate(texts, 1)]
+    assert sorted(elapsed / 3.6e12 for _, elapsed in derived(scheduler_jobs, files, "elapsed_ns")) == hours
+
+
 def test_a_job_is_replaced_until_it_ends():
     ended = allocation(7, "COMPLETED", START, "2026-10-02T09:00:00", 115_200)
     assert jobs(
@@ -112,7 +184,7 @@ def test_restarts_clusters_and_an_arrays_tasks_stay_apart():
             allocation("8_1", "RUNNING", "2026-10-01T03:00:00", raw=8),
         ),
         columns=["scheduler_id"],
-    ) == [("2026-10-01", own) for own in ("7", "7", "7", "8_0", "8_1")]
+    ) == [("2026-10-01", job) for job in ("7", "7", "7", "8_0", "8_1")]
 
 
 def test_any_order_gives_the_same_rows_and_no_job(tmp_path):

@@ -12,8 +12,17 @@ each_file = pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
 
 
 def samples(report):
+    """What each row states. Every row says whether its GPU is lost, so that shows only where it is."""
+    found = (row | {"is_lost": row["is_lost"] or None} for row in rows(read(report), "gpu_samples"))
+    return [{key: value for key, value in row.items() if value is not None} for row in found]
+
+
+def each_rendering(text, xml, heading, cell):
+    """A snapshot of one GPU that states one thing."""
     return [
-        {key: value for key, value in row.items() if value is not None} for row in rows(read(report), "gpu_samples")
+        f"=====NVSMI LOG=====\nGPU 00000000:07:00.0\n    {text}\n",
+        f'<nvidia_smi_log><gpu id="00000000:07:00.0">{xml}</gpu></nvidia_smi_log>',
+        f"pci.bus_id, temperature.gpu, {heading}\n00000000:07:00.0, N/A, {cell}\n",
     ]
 
 
@@ -90,10 +99,107 @@ def test_endless_gpus_are_refused():
     assert "over 1,000 GPUs" in read("<nvidia_smi_log>" + "<gpu>" * 2000).message
 
 
-def test_a_lost_gpu_is_reported():
+@pytest.mark.parametrize("text", ["", TEXT, XML, CSV], ids=["alone", "text", "xml", "csv"])
+@pytest.mark.parametrize(
+    "named", ["GPU0000:0B:00.0: Unknown Error", "GPU2: 0000:0B:00.0: Not Found", "gpu 0000:0B:00.0: GPU is lost."]
+)
+def test_a_lost_gpu_has_a_row_and_hides_no_other(text, named):
+    line = f"Unable to determine the device handle for {named}\n"
+    for report in {line + text, text + line} if text else [line]:
+        found = samples(report)
+        (lost,) = (row for row in found if row.get("is_lost"))
+        assert (lost["pci_bus_id"], read(report).status) == ("0000:0b:00.0", "ok")
+        assert [row for row in found if row is not lost and row.pop("process") >= 0] == [
+            {key: row[key] for key in row.keys() - {"process"}} for row in samples(text)
+        ]
+        assert len({row.get("sampled_at") for row in found}) == 1
+
+
+def test_a_lost_gpu_has_the_time_of_its_own_snapshot():
     lost = "Unable to determine the device handle for GPU0000:0B:00.0: Unknown Error\n"
-    assert [read(text).status for text in (lost, TEXT + lost)] == ["empty", "partial"]
-    assert "could not reach a GPU" in read(lost).message
+    found = samples(TEXT + lost + TEXT.replace("02:00:00", "03:00:00"))
+    assert [row["sampled_at"].hour for row in found if row.get("is_lost")] == [2]
+
+
+@pytest.mark.parametrize("named", ["GPU %s: %s", "GPU 0000:0B:00.0: Insufficient Permissions"])
+def test_a_gpu_that_is_unnamed_or_forbidden_is_not_lost(named):
+    outcome = read(f"Unable to determine the device handle for {named}\n")
+    assert (outcome.row_count, "nvidia-smi" in outcome.message) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("stated", "row"),
+    [
+        *(
+            (
+                (
+                    f"GPU Recovery Action : {action}",
+                    f"<gpu_recovery_action>{action}</gpu_recovery_action>",
+                    "gpu_recovery_action",
+                    action,
+                ),
+                {"needs_reset": action != "None"},
+            )
+            for action in ("None", "Reboot", "Drain P2P")
+        ),
+        (
+            (
+                "GPU Reset Status\n        Reset Required : Yes",
+                "<gpu_reset_status><reset_required>Yes</reset_required></gpu_reset_status>",
+                "reset_status.drain_and_reset_recommended",
+                "Yes",
+            ),
+            {"needs_reset": True},
+        ),
+        (
+            ("Fan Speed : GPU requires reset", "<fan>GPU requires reset</fan>", "pstate", "[GPU requires reset]"),
+            {"needs_reset": True},
+        ),
+        (("Fan Speed : GPU is lost", "<fan>GPU is lost</fan>", "pstate", "[GPU is lost]"), {"is_lost": True}),
+        (
+            (
+                "ECC Errors\n        Aggregate\n            SRAM Threshold Exceeded : Yes",
+                "<ecc_errors><aggregate><sram_threshold_exceeded>Yes</sram_threshold_exceeded></aggregate></ecc_errors>",
+                "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded",
+                "Yes",
+            ),
+            {"is_over_sram_threshold": True, "has_memory_fault": True},
+        ),
+        (
+            (
+                "GPU Power Readings\n        GPU Ceiling Power Limit\n            Current Power Limit : 650.00 W",
+                "<gpu_power_readings><gpu_ceiling_power_limit><current_power_limit>650.00 W</current_power_limit>"
+                "</gpu_ceiling_power_limit></gpu_power_readings>",
+                "enforced.power.limit [W]",
+                "650.00 W",
+            ),
+            {"power_limit_watts": 650},
+        ),
+    ],
+)
+def test_every_rendering_gives_the_drivers_verdict(stated, row):
+    for report in each_rendering(*stated):
+        assert samples(report) == [{"process": 0, "pci_bus_id": "0000:07:00.0"} | row]
+
+
+@pytest.mark.parametrize("text", [TEXT, XML], ids=["text", "xml"])
+def test_a_notice_is_no_part_of_the_drivers_version(text):
+    assert samples(text.replace("550.00.01", "550.00.01 [Deprecated; see KMD Version]")) == samples(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("+-----+\n| NVIDIA-SMI 550.00.01   Driver Version: 550.00.01 |\n", "nvidia-smi -q"),
+        ("# gpu    pwr  gtemp\n    0     70     31\n", "nvidia-smi dmon"),
+        ("0, 00000000:07:00.0, 31, 70.00 W\n", "`noheader`"),
+        ("JobID           JobName      State\n------------ ---------- ----------\n7   train  COMPLETED\n", "sacct -P"),
+        ("7|train|COMPLETED|01:00:00\n", "`--noheader`"),
+    ],
+)
+def test_a_form_that_is_not_read_names_its_tool(text, advice):
+    outcome = read(text)
+    assert (outcome.status, advice in outcome.message) == ("unrecognized", True)
 
 
 def test_several_nodes_output_is_not_given_to_one():
@@ -114,5 +220,5 @@ def test_real_text_and_csv_of_one_gpu_agree():
         samples(SHARED / f"evidence/nvidia_smi/h200_{name}") for name in ("driver590.txt", "query_gpu.csv")
     )
     moving = {"sampled_at", "power_watts", "memory_temperature_celsius"}
-    assert len(text) == 22
-    assert {key for key in text if text[key] != csv[key]} == moving
+    assert len(text) == 24
+    assert {key for key in text if text[key] != csv.get(key)} == moving
