@@ -12,17 +12,32 @@ HAS_GPUDIRECT = Column("has_gpudirect", "bool", "All of its network connections 
 _IS_SOCKET_CHOSEN = Column(
     "is_socket_chosen", "bool", "The log says that sockets were asked for, as with `NCCL_NET=Socket`."
 )
-_MEANING = Column("meaning", "string", "What the error is, such as `uncorrectable ECC error`.")
+_MEANING = Column("meaning", "string", "`uncorrectable ECC error` or `uncorrectable NVLink error`.")
 _LINE_NUMBER = Column("line_number", "int64", "The first line of the log that states it, from 1.")
 _SEQUENCE_NUMBER = Column("sequence_number", "int64", "The call's number in its group.")
 _OPERATION = Column("operation", "string", "The call's name, as its library spells it.")
 
+NVLINK_ERROR = "uncorrectable NVLink error"  # a `meaning`
 ALL_RANKS = "all_ranks"  # as `ranks`, with those that only a log, a dump or a sample shows
 
 RANK_LINKS = Facts(
     "rank_links",
-    "One row per rank that NCCL's log places.",
-    (TRANSPORT, HAS_GPUDIRECT, Column("host_count", "int64", "Hosts of its widest communicator, where stated.")),
+    "One row per process that NCCL's log places.",
+    (
+        TRANSPORT,
+        HAS_GPUDIRECT,
+        Column("host_count", "int64", "Hosts of its widest communicator, where stated."),
+        Column("has_tcp_provider", "bool", "It connects through libfabric, which chose TCP."),
+        _IS_SOCKET_CHOSEN,
+    ),
+)
+STEP_PERIODS = Facts(
+    "step_periods",
+    "One row per training log whose step lines state their times.",
+    (
+        Column("first_step_ns", "int64", "The time of the first step line, since 1970."),
+        Column("last_step_ns", "int64", "That of the last."),
+    ),
 )
 WATCHDOG_TIMEOUTS = Facts(
     "watchdog_timeouts",
@@ -34,8 +49,8 @@ WATCHDOG_TIMEOUTS = Facts(
         Column("timeout_ns", "int64", "How long the watchdog waited."),
     ),
 )
-LOGGED_GPU_ERRORS = Facts(
-    "logged_gpu_errors",
+GPU_ERROR_LINES = Facts(
+    "gpu_error_lines",
     "One row per writer and kind of GPU hardware error in a job's log.",
     (
         Column("hosts", "string", "The one host that the line names."),
@@ -84,12 +99,16 @@ RANK_PLACEMENTS = Table(
     "One row per run and rank whose host, GPU or transport is known.",
     (
         RUN_ID,
-        RANK.meaning("Rank in the run."),
+        RANK.meaning("Rank in the run; null for a process of a job that no communicator is known to span."),
         NODE.meaning("The rank's machine. For a pod that no map places, the pod's name: it then equals `pod`."),
         POD,
         PCI_BUS_ID,
         TRANSPORT,
-        Column("is_socket_fallback", "bool", "It talks to another host over TCP sockets; null if that is unknown."),
+        Column(
+            "is_socket_fallback",
+            "bool",
+            "It talks to another host over TCP, be it through libfabric; null if that is unknown.",
+        ),
         _IS_SOCKET_CHOSEN,
         HAS_GPUDIRECT,
     ),
@@ -121,5 +140,5 @@ HANGS = Table(
     ),
 )
 
-FACTS = (RANK_LINKS, WATCHDOG_TIMEOUTS, LOGGED_GPU_ERRORS, RECORDED_GROUPS, RECORDED_CALLS, SAMPLED_CALLS)
+FACTS = (RANK_LINKS, STEP_PERIODS, WATCHDOG_TIMEOUTS, GPU_ERROR_LINES, RECORDED_GROUPS, RECORDED_CALLS, SAMPLED_CALLS)
 TABLES = (RANK_PLACEMENTS, JOB_GPU_ERRORS, HANGS)

@@ -6,44 +6,66 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...schemas.job_evidence import ALL_RANKS, HANGS, RECORDED_CALLS, RECORDED_GROUPS, WATCHDOG_TIMEOUTS
+from ...schemas.job_evidence import ALL_RANKS, HANGS, RECORDED_CALLS, RECORDED_GROUPS, STEP_PERIODS, WATCHDOG_TIMEOUTS
 from ..display import counted, duration
 from ..identity.captures import grouped
 from ..sql import sql
-from .blame import Job, Progress, Verdict, verdicts_on
+from .blame import Job, Mismatch, Progress, Verdict, verdicts_on
 from .derivation import Derivation
+from .process_groups import unique_group_names
 
 Row = dict[str, Any]
 
-# Each hang overwrites the dumps of the last, but not that of a rank which died first.
-_DUMPS = """
+_STALE_NS = 3600 * 10**9  # Each hang overwrites the dumps of the last, but not that of a rank which died first.
+_WENT_ON_NS = 60 * 10**9  # more than clocks differ by, or a host runs ahead of its GPU
+
+_DUMPS = f"""
 WITH dumps AS (
-    SELECT run_id::VARCHAR AS run_id, rank, max(created_ns) AS latest_ns, coalesce(bool_or(is_pending), false) AS waits
+    SELECT run_id::VARCHAR AS run_id, rank, max(created_ns) AS latest_ns, coalesce(bool_or(is_pending), false) AS waits,
+        max(max(created_ns)) OVER (PARTITION BY run_id) AS job_latest_ns
     FROM (
         SELECT run_id, rank, created_ns, is_pending FROM calls
         UNION ALL SELECT run_id, rank, NULL, NULL FROM groups
-    ) WHERE rank IS NOT NULL GROUP BY ALL
+    ) WHERE rank IS NOT NULL GROUP BY run_id, rank
 )
-FROM dumps QUALIFY (latest_ns < max(latest_ns) OVER (PARTITION BY run_id) - 3600e9) IS NOT TRUE
+SELECT run_id, rank, latest_ns, waits FROM dumps
+WHERE (latest_ns < job_latest_ns - {_STALE_NS}) IS NOT TRUE AND NOT EXISTS (
+    -- A job that logged steps before and after its dumps, and no timeout, was only looked at.
+    FROM periods ANTI JOIN timeouts USING (run_id)
+    WHERE periods.run_id = dumps.run_id AND job_latest_ns BETWEEN first_step_ns AND last_step_ns - {_WENT_ON_NS}
+)
 """
-_PROGRESS = """
-WITH numbered AS (
-    -- Coalesced calls share a number. Only these operations need the same input on every rank.
-    SELECT run_id::VARCHAR AS run_id, rank, group_name, sequence_number AS number,
-        bool_or(is_pending) AS is_pending, max(created_ns) AS created_ns,
-        bool_or(regexp_matches(operation, 'all_?(reduce|gather)|reduce_scatter|all_?to_?all|barrier')) AS is_mutual,
-        if(count(*) > 1, 'a batch', min(concat_ws(' of ', operation, CASE WHEN operation IN (
-            'all_reduce', 'broadcast', 'reduce', '_all_gather_base', '_reduce_scatter_base') THEN inputs END))) AS call
-    FROM calls WHERE NOT is_p2p GROUP BY run_id, rank, group_name, sequence_number
+_SAME_INPUT_OPERATIONS = "_?(all_?reduce|broadcast|reduce|(all_?gather|reduce_scatter)(_base|_single|_.*_coalesced)?)"
+_CALLS = """
+SELECT run_id::VARCHAR AS run_id, rank, coalesce(unique_name, group_name) AS group_name, sequence_number AS number,
+    operation, inputs, is_pending, created_ns = latest_ns AS is_latest
+FROM calls JOIN dumps USING (run_id, rank) LEFT JOIN names USING (run_id, rank, group_name) WHERE NOT is_p2p
+"""
+_PROGRESS = f"""
+SELECT run_id, rank, group_name, max(number) AS last, max(number) FILTER (is_mutual AND NOT is_pending),
+    min(number) FILTER (is_pending) AS oldest_pending, min(number) FILTER (is_mutual AND is_pending),
+    coalesce(bool_or(is_latest), false) AS is_latest
+FROM (
+    SELECT *, regexp_matches(operation, 'all_?(reduce|gather)|reduce_scatter|all_?to_?all|barrier') AS is_mutual
+    FROM ({_CALLS})
+) GROUP BY run_id, rank, group_name ORDER BY run_id, group_name, rank
+"""
+_MISMATCHES = f"""
+WITH stops AS (
+    SELECT DISTINCT run_id, group_name, coalesce(oldest_pending, if(is_latest, last, NULL)) AS number FROM progress
+), issued AS (
+    -- Coalesced calls share a number.
+    SELECT run_id, group_name, number, rank, if(count(*) > 1, 'a batch', min(concat_ws(' of ', operation,
+        if(regexp_full_match(operation, '{_SAME_INPUT_OPERATIONS}'), inputs, NULL)))) AS call
+    FROM ({_CALLS}) SEMI JOIN stops USING (run_id, group_name, number) GROUP BY run_id, group_name, number, rank
 )
-SELECT run_id, rank, group_name, max(number), arg_max(call, number), max(number) FILTER (NOT is_pending),
-    min(number) FILTER (is_pending), arg_min(call, number) FILTER (is_pending),
-    min(number) FILTER (is_pending AND is_mutual), coalesce(max(created_ns) = any_value(latest_ns), false)
-FROM numbered JOIN dumps USING (run_id, rank) GROUP BY run_id, rank, group_name ORDER BY run_id, group_name, rank
+SELECT run_id, group_name, number, list(rank ORDER BY rank) AS ranks, list(call ORDER BY rank) AS calls FROM issued
+GROUP BY run_id, group_name, number HAVING min(call) <> max(call)
+QUALIFY number = min(number) OVER (PARTITION BY run_id, group_name)
 """
 _MEMBERS = """
-SELECT run_id::VARCHAR AS run_id, group_name, min(members) AS members FROM groups SEMI JOIN dumps USING (run_id, rank)
-GROUP BY ALL
+SELECT run_id::VARCHAR AS run_id, unique_name, min(members) AS members
+FROM groups JOIN names USING (run_id, rank, group_name) SEMI JOIN dumps USING (run_id, rank) GROUP BY ALL
 """
 _TIMEOUTS = """
 SELECT run_id::VARCHAR AS run_id, global_rank, operation, sequence_number, timeout_ns FROM timeouts
@@ -51,7 +73,7 @@ QUALIFY row_number() OVER (PARTITION BY run_id, global_rank ORDER BY sequence_nu
 """
 
 
-def hangs(calls: pa.Table, groups: pa.Table, timeouts: pa.Table, all_ranks: pa.Table) -> pa.Table:
+def hangs(calls: pa.Table, groups: pa.Table, timeouts: pa.Table, periods: pa.Table, all_ranks: pa.Table) -> pa.Table:
     if not (calls or groups or timeouts):
         return HANGS.empty()
     ranks = {run_id: {row["rank"]: row for row in rows} for run_id, rows in _by_run(all_ranks).items()}
@@ -59,7 +81,8 @@ def hangs(calls: pa.Table, groups: pa.Table, timeouts: pa.Table, all_ranks: pa.T
         run_id: _from_timeouts(rows, set(ranks.get(run_id, ())))
         for run_id, rows in _by_run(sql(_TIMEOUTS, timeouts=timeouts)).items()
     }
-    verdicts |= {run_id: found for run_id, job in _jobs(calls, groups) if (found := verdicts_on(job))}
+    dumps = sql(_DUMPS, calls=calls, groups=groups, timeouts=timeouts, periods=periods)
+    verdicts |= {run_id: found for run_id, job in _jobs(calls, groups, dumps) if (found := verdicts_on(job))}
     rows = (
         {"run_id": run_id, "rank": rank, **verdict._asdict(), **{key: place.get(key) for key in ("node", "pci_bus_id")}}
         for run_id, by_rank in verdicts.items()
@@ -69,16 +92,26 @@ def hangs(calls: pa.Table, groups: pa.Table, timeouts: pa.Table, all_ranks: pa.T
     return HANGS.from_rows(rows).sort_by([("run_id", "ascending"), ("rank", "ascending")])
 
 
-def _jobs(calls: pa.Table, groups: pa.Table) -> Iterator[tuple[str, Job]]:
-    dumps = sql(_DUMPS, calls=calls, groups=groups)
-    members = _by_run(sql(_MEMBERS, groups=groups, dumps=dumps))
-    progress: dict[str, list[Progress]] = defaultdict(list)
-    for run_id, *figures in zip(*(own.to_pylist() for own in sql(_PROGRESS, calls=calls, dumps=dumps)), strict=True):
-        progress[run_id].append(Progress(*figures))
-    for run_id, own in _by_run(dumps).items():
-        listed = {row["group_name"]: _ranks_in(row["members"]) for row in members.get(run_id, ())}
-        dumped, pending = {row["rank"] for row in own}, {row["rank"] for row in own if row["waits"]}
-        yield run_id, Job(grouped(progress[run_id], lambda each: each.group), listed, dumped, pending)
+def _jobs(calls: pa.Table, groups: pa.Table, dumps: pa.Table) -> Iterator[tuple[str, Job]]:
+    names = unique_group_names(groups)
+    members = _by_run(sql(_MEMBERS, groups=groups, names=names, dumps=dumps))
+    progress = sql(_PROGRESS, calls=calls, names=names, dumps=dumps)
+    mismatches = _by_run(sql(_MISMATCHES, calls=calls, names=names, dumps=dumps, progress=progress))
+    progress_by_run: dict[str, list[Progress]] = defaultdict(list)
+    for run_id, *figures in zip(*(column.to_pylist() for column in progress), strict=True):
+        progress_by_run[run_id].append(Progress(*figures))
+    for run_id, ranks in _by_run(dumps).items():
+        job = Job(
+            groups=grouped(progress_by_run[run_id], lambda member: member.group),
+            members={row["unique_name"]: _ranks_in(row["members"]) for row in members.get(run_id, ())},
+            mismatches={
+                row["group_name"]: Mismatch(row["number"], dict(zip(row["ranks"], row["calls"], strict=True)))
+                for row in mismatches.get(run_id, ())
+            },
+            dumped={row["rank"] for row in ranks},
+            pending={row["rank"] for row in ranks if row["waits"]},
+        )
+        yield run_id, job
 
 
 def _ranks_in(members: str) -> list[int]:
@@ -93,7 +126,7 @@ def _from_timeouts(timeouts: list[Row], ranks: set[int]) -> dict[int | None, Ver
     why = f"it is one of {counted(len(silent), 'rank')} that reported no timeout, and may only have been killed early"
     verdicts: dict[int | None, Verdict] = dict.fromkeys(silent, Verdict(None, f"Cannot tell: {why}; {advice}."))
     for row in (row for row in timeouts if not is_numbered or row["global_rank"] is not None):
-        call = f"{row['operation']} {row['sequence_number'] or ''}".strip()
+        call = f"{row['operation'] or 'a collective'} {row['sequence_number'] or ''}".strip()
         waited = f"timed out{' after ' + duration(row['timeout_ns']) if row['timeout_ns'] else ''} in {call}"
         if silent:
             verdicts[row["global_rank"]] = Verdict(False, f"Not named: it was waiting, and {waited}.")
@@ -104,8 +137,8 @@ def _from_timeouts(timeouts: list[Row], ranks: set[int]) -> dict[int | None, Ver
 
 
 def _by_run(rows: pa.Table) -> dict[str, list[Row]]:
-    return {own[0]["run_id"]: own for own in grouped(rows.to_pylist(), lambda row: row["run_id"])}
+    return {of_run[0]["run_id"]: of_run for of_run in grouped(rows.to_pylist(), lambda row: row["run_id"])}
 
 
-_INPUTS = (RECORDED_CALLS.name, RECORDED_GROUPS.name, WATCHDOG_TIMEOUTS.name, ALL_RANKS)
-DERIVATION = Derivation("hangs", "run", _INPUTS, (HANGS,), hangs)
+_INPUTS = (RECORDED_CALLS.name, RECORDED_GROUPS.name, WATCHDOG_TIMEOUTS.name, STEP_PERIODS.name, ALL_RANKS)
+DERIVATION = Derivation("hangs", "run", _INPUTS, (HANGS,), hangs, version=2)

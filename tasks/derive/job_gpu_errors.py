@@ -2,31 +2,38 @@
 
 import pyarrow as pa
 
-from ...schemas.job_evidence import ALL_RANKS, JOB_GPU_ERRORS, LOGGED_GPU_ERRORS
+from ...schemas.job_evidence import ALL_RANKS, GPU_ERROR_LINES, JOB_GPU_ERRORS, NVLINK_ERROR
+from ..identity.hosts import is_pod, names_a_host
 from ..sql import sql
 from .derivation import Derivation
 
-_ERRORS = """
-WITH pods AS (
-    SELECT run_id, pod, min(node) AS node FROM all_ranks WHERE pod IS NOT NULL GROUP BY ALL
-), located AS (
+_ERRORS = f"""
+WITH located AS (
     SELECT errors.run_id, report_id, global_rank AS rank, meaning, line_number, ranks.pci_bus_id,
-        if(pods.pod IS NULL, coalesce(hosts, ranks.node), pods.node) AS node
-    FROM errors
-    LEFT JOIN all_ranks AS ranks ON (ranks.run_id, ranks.rank) = (errors.run_id, global_rank)
-        AND (hosts IS NULL OR hosts IN (ranks.node, ranks.pod))
-    LEFT JOIN pods ON (pods.run_id, pods.pod) = (errors.run_id, hosts)
+        coalesce(machine, ranks.node) AS node
+    FROM errors LEFT JOIN all_ranks AS ranks ON (ranks.run_id, ranks.rank) = (errors.run_id, global_rank)
+        AND rank_origin <> 'inferred' AND (machine IS NULL OR machine = ranks.node)
+), distinct_errors AS (
+    -- Launchers repeat an error without saying whose it is.
+    SELECT *, count(DISTINCT node) OVER (PARTITION BY run_id, meaning) AS node_count FROM located
+    WINDOW run AS (PARTITION BY run_id)
+    QUALIFY row_number() OVER (PARTITION BY run_id, node, rank ORDER BY line_number, report_id, meaning) = 1
+        AND ((rank IS NOT NULL OR node IS NOT NULL) OR (count(rank) OVER run + count(node) OVER run) = 0)
 )
-SELECT * FROM located
-QUALIFY row_number() OVER (PARTITION BY run_id, node, rank ORDER BY line_number, report_id, meaning) = 1
-ORDER BY run_id, node, rank
+-- One broken link fails every GPU that was using it, so on several machines all but one are echoes.
+SELECT run_id, report_id, rank, meaning, line_number,
+    if(meaning = '{NVLINK_ERROR}' AND node_count > 1, NULL, node) AS node,
+    if(meaning = '{NVLINK_ERROR}' AND count(*) OVER (PARTITION BY run_id, meaning) > 1, NULL, pci_bus_id) AS pci_bus_id
+FROM distinct_errors ORDER BY run_id, rank, line_number, report_id
 """
 
 
 def job_gpu_errors(errors: pa.Table, all_ranks: pa.Table) -> pa.Table:
     if not errors:
         return JOB_GPU_ERRORS.empty()
+    machines = [host if names_a_host(host) and not is_pod(host) else None for host in errors["hosts"].to_pylist()]
+    errors = errors.append_column("machine", pa.array(machines, pa.string()))
     return JOB_GPU_ERRORS.conform(sql(_ERRORS, errors=errors, all_ranks=all_ranks))
 
 
-DERIVATION = Derivation("job_gpu_errors", "run", (LOGGED_GPU_ERRORS.name, ALL_RANKS), (JOB_GPU_ERRORS,), job_gpu_errors)
+DERIVATION = Derivation("job_gpu_errors", "run", (GPU_ERROR_LINES.name, ALL_RANKS), (JOB_GPU_ERRORS,), job_gpu_errors)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas.collectives import ALLREDUCE_VARIANCE
-from ...schemas.job_evidence import ALL_RANKS, HANGS, RECORDED_CALLS, SAMPLED_CALLS
+from ...schemas.job_evidence import ALL_RANKS, HANGS, RECORDED_CALLS, RECORDED_GROUPS, SAMPLED_CALLS
 from ...schemas.kernels import KERNEL_TIMES
 from ...schemas.skew import RANK_SKEW
 from ..display import counted, duration
@@ -17,32 +17,41 @@ from ..options import Thresholds
 from ..sql import sql
 from .collectives import allreduce_variance, collective_stats
 from .derivation import Derivation, Tables
+from .process_groups import unique_group_names
 
 Row = dict[str, Any]
 
 SKEW = replace(RANK_SKEW, name="unprofiled_skew")
 VARIANCE = replace(ALLREDUCE_VARIANCE, name="sampled_variance")
 _LEAST_CALLS = 8
+_DUMP_NS = 50_000_000  # NCCL Inspector writes thousands of lines in this time
 _CLOCK_ERROR_NS = 50_000_000  # well above that of clocks which NTP keeps
 
 _OTHERS = "ORDER BY rank ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE CURRENT ROW"
 # A sample is never summed: each series of calls counts as its median call, as often as its numbers say it ran.
 # A rank that is late in one communicator because it waited in another thus comes out even.
+# A line has the time of its dump, and not of its call. So only the calls after the first dump took a known time.
 _SAMPLED = f"""
 WITH calls AS (
     SELECT run_id::VARCHAR AS run_id, rank, communicator, collective, sequence_number,
         min(duration_ns) AS duration_ns, min(written_ns) AS written_ns
     FROM sampled WHERE rank IS NOT NULL AND collective NOT IN ('broadcast', 'reduce', 'unknown') GROUP BY ALL
 ), matched AS (
-    SELECT *, median(duration_ns) OVER others - duration_ns AS gap_ns, count(*) OVER others AS peers FROM calls
+    SELECT *, median(duration_ns) OVER others - duration_ns AS gap_ns, count(*) OVER others AS peers,
+        written_ns <= min(written_ns) OVER (PARTITION BY run_id, rank) + {_DUMP_NS} AS is_in_first_dump
+    FROM calls
     WINDOW others AS (PARTITION BY run_id, communicator, collective, sequence_number {_OTHERS})
 ), series AS (
-    SELECT run_id, rank, count(gap_ns) AS matched, max(peers) AS peers, min(written_ns) AS first_ns,
-        max(written_ns) AS last_ns, median(gap_ns) * (max(sequence_number) - min(sequence_number) + 1) AS gap_ns
+    SELECT run_id, rank, count(gap_ns) AS matched, max(peers) AS peers,
+        max(written_ns) FILTER (is_in_first_dump) AS first_ns, max(written_ns) AS last_ns,
+        max(sequence_number)
+            - coalesce(max(sequence_number) FILTER (is_in_first_dump), min(sequence_number) - 1) AS ran,
+        median(gap_ns) * ran AS gap_ns, median(duration_ns) * ran AS busy_ns
     FROM matched GROUP BY run_id, rank, communicator, collective
 ), ranks AS (
     SELECT run_id, rank, sum(matched)::BIGINT AS matched, max(peers) AS peer_count,
-        max(last_ns) - min(first_ns) AS span_ns,
+        -- Lines that came far faster than their calls ran are of one long dump.
+        if(max(last_ns) - max(first_ns) > max(busy_ns) / 2, max(last_ns) - max(first_ns), NULL) AS span_ns,
         stable_sum(if(matched >= {_LEAST_CALLS} OR gap_ns < 0, gap_ns, NULL)) AS gap_ns,
         bool_or(matched >= {_LEAST_CALLS}) AS is_enough, bool_or(matched = 0) AS lacks_peers
     FROM series GROUP BY ALL
@@ -51,7 +60,9 @@ SELECT *, ratio(gap_ns, max(span_ns) OVER (PARTITION BY run_id)) AS late_share F
 """
 _ISSUED = f"""
 WITH calls AS (
-    SELECT run_id::VARCHAR AS run_id, rank, group_name, sequence_number, min(created_ns) AS created_ns FROM recorded
+    SELECT run_id::VARCHAR AS run_id, rank, coalesce(unique_name, group_name) AS group_name, sequence_number,
+        min(created_ns) AS created_ns
+    FROM recorded LEFT JOIN names USING (run_id, rank, group_name)
     WHERE rank IS NOT NULL AND NOT is_p2p AND created_ns IS NOT NULL AND run_id NOT IN (SELECT run_id FROM hangs)
     GROUP BY ALL
 ), matched AS (
@@ -80,15 +91,21 @@ _WITHOUT_TOTALS = "SELECT * REPLACE (NULL::BIGINT AS total_ns) FROM variance"
 
 
 def unprofiled_skew(
-    sampled: pa.Table, recorded: pa.Table, hangs: pa.Table, all_ranks: pa.Table, thresholds: Thresholds
+    sampled: pa.Table,
+    recorded: pa.Table,
+    groups: pa.Table,
+    hangs: pa.Table,
+    all_ranks: pa.Table,
+    thresholds: Thresholds,
 ) -> Tables:
     verdicts: dict[str, list[Row]] = {}
-    for own in _runs(sql(_ISSUED, recorded=recorded, hangs=hangs)) if recorded else ():
-        verdicts[own[0]["run_id"]] = list(_by_issue_times(own, thresholds))
-    for own in _runs(sql(_SAMPLED, sampled=sampled)) if sampled else ():
-        verdicts[own[0]["run_id"]] = [_by_sample(row, thresholds) for row in own]
+    if recorded:
+        for rows in _runs(sql(_ISSUED, recorded=recorded, names=unique_group_names(groups), hangs=hangs)):
+            verdicts[rows[0]["run_id"]] = list(_by_issue_times(rows, thresholds))
+    for rows in _runs(sql(_SAMPLED, sampled=sampled)) if sampled else ():
+        verdicts[rows[0]["run_id"]] = [_by_sample(row, thresholds) for row in rows]
     places = {(row["run_id"], row["rank"]): row for row in all_ranks.to_pylist()} if verdicts else {}
-    skew = SKEW.from_rows(places[run_id, row["rank"]] | row for run_id, own in verdicts.items() for row in own)
+    skew = SKEW.from_rows(places[run_id, row["rank"]] | row for run_id, rows in verdicts.items() for row in rows)
     if not sampled:
         return {SKEW.name: skew, VARIANCE.name: VARIANCE.empty()}
     variance = allreduce_variance(collective_stats(KERNEL_TIMES.table.conform(sql(_TIMES, sampled=sampled))))
@@ -107,8 +124,13 @@ def _runs(rows: pa.Table) -> list[list[Row]]:
 
 def _by_sample(row: Row, thresholds: Thresholds) -> Row:
     columns = {"rank": row["rank"], "method": "sample", "peer_count": row["peer_count"]}
-    if not row["is_enough"] or row["late_share"] is None:
+    if not row["is_enough"]:
         return columns | {"evidence": "Cannot tell: too few of its sampled collectives are in another rank's sample."}
+    if row["late_share"] is None:
+        advice = "shorten NCCL Inspector's dump interval"
+        return columns | {
+            "evidence": f"Cannot tell: its sample was written at once, so it spans no known time; {advice}."
+        }
     share = max(min(row["late_share"], 1), -1)
     figures = f"by {counted(row['matched'], 'sampled collective')}, its late share is about {share:.0%}"
     columns["late_share"] = share
@@ -152,8 +174,9 @@ def _by_issue_times(rows: list[Row], thresholds: Thresholds) -> Iterator[Row]:
 DERIVATION = Derivation(
     "unprofiled_skew",
     "run",
-    (SAMPLED_CALLS.name, RECORDED_CALLS.name, HANGS.name, ALL_RANKS),
+    (SAMPLED_CALLS.name, RECORDED_CALLS.name, RECORDED_GROUPS.name, HANGS.name, ALL_RANKS),
     (SKEW, VARIANCE),
     unprofiled_skew,
+    version=2,
     settings=("late_share",),
 )

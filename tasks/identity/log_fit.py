@@ -54,7 +54,7 @@ class Logs:
 
     @cached_property
     def by_rank(self) -> dict[int | None, Process]:
-        return {own.rank: own for log in self.captures for own in log.lead.about.processes if own.node}
+        return {process.rank: process for process in _placed_ranks(self.captures)}
 
     @cached_property
     def by_pid(self) -> dict[int | None, list[Process]]:
@@ -84,6 +84,11 @@ def ranks_of(run: Run) -> list[Rank]:
     return [rank for ranks in run.ranks.values() for rank in ranks]
 
 
+def _placed_ranks(logs: Sequence[RunCapture]) -> list[Process]:
+    processes = (process for log in logs for process in log.lead.about.processes)
+    return [process for process in processes if process.node and process.rank is not None]
+
+
 def name_of(log: RunCapture) -> tuple[object, ...]:
     """Equal for the files into which one launch wrote its ranks' or hosts' output."""
     return _STREAM.sub("", log.lead.naming.name), log.lead.naming.time, log.lead.placed.own_date
@@ -91,7 +96,7 @@ def name_of(log: RunCapture) -> tuple[object, ...]:
 
 def conflict(logs: Sequence[RunCapture]) -> bool:
     """Whether they cannot all be of one launch."""
-    places = {(p.rank, p.node, p.pid) for log in logs for p in log.lead.about.processes if p.node}
+    places = {(process.rank, process.node, process.pid) for process in _placed_ranks(logs)}
     claims = Claims.of(logs)
     return (
         len({rank for rank, _, _ in places}) < len(places)

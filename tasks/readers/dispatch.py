@@ -12,11 +12,13 @@ from ..errors import StorageError
 from .content import BadReport, Content, Head
 from .contract import Capture, Reader
 from .merging import with_log
+from .quoting import without_quotations
 from .registry import FACTS, READERS
 from .unreadable import why_unrecognised
 
 _MESSAGE_LENGTH = 2000
 _WORTH_A_GLANCE_BYTES = 1 << 20
+_ONLY_QUOTES = "notes, a script or source code that only quotes a tool's output: save the output itself as a file"
 _LARGEST_TOTAL = 1 << 60  # 36 years, in nanoseconds
 
 
@@ -40,6 +42,16 @@ class Outcome:
 
 def read_report(content: Content, name: str = "") -> Outcome:
     """Never raises for what a file holds. `name` only improves the message for a file that is not recognised."""
+    outcome = _read_report(content, name)
+    unquoted = without_quotations(content.head) if outcome.reader else None
+    if unquoted is not None:
+        rest = _read_report(Content.of(unquoted.encode(), content.limits), name)
+        if not rest.reader or (outcome.row_count and not rest.row_count):
+            return Outcome("unrecognized", problems=[_ONLY_QUOTES])
+    return outcome
+
+
+def _read_report(content: Content, name: str) -> Outcome:
     try:
         head = content.head
     except BadReport as error:

@@ -15,6 +15,8 @@ from .impossible import zero_starts
 
 NONE = -1  # for a key, a name, a thread or a number that is not known
 CORRELATION_BITS = 39  # A key is a launch's correlation id, under the number of the process that counts those ids.
+# SGLang's `step[DECODE bs=32]`, and vLLM's `execute_context_0(0)_generation_32(32)` in its several spellings.
+ENGINE_STEP = re.compile(r"step\[[A-Za-z_]+[ \]]|execute_(?:\d+_)?context_\d+|execute_new_\d+_cached_\d+")
 _ACTIVITIES = {
     "garbage_collection": re.compile(r"(?i)(python )?gc\b|garbage.collect|<built-in function collect>"),
     "data_loading": re.compile(
@@ -73,7 +75,7 @@ def host_facts(host: Host, gpu: GpuEvents, owners: Sequence[int], base_ns: int) 
     """`owners` has the host process of each process, where it is known without a launch call."""
     sizes = np.cumsum([len(events["key"]) for events in (gpu.kernels, gpu.copies)])
     key, process = (np.concatenate([gpu.kernels[n], gpu.copies[n], gpu.lost[n]]) for n in ("key", "process"))
-    thread, launched_ns = _launch_calls(host.calls, key)
+    thread, launched_ns = launch_calls(host.calls, key)
     operator = _operator_names(innermost(host.operators, thread, launched_ns), host.names)
     launched = pa.array(launched_ns + base_ns, mask=thread == NONE)
     kernels, copies, lost = slice(sizes[0]), slice(*sizes), slice(sizes[1], None)
@@ -95,7 +97,7 @@ def host_facts(host: Host, gpu: GpuEvents, owners: Sequence[int], base_ns: int) 
     }
 
 
-def _launch_calls(calls: Arrays, keys: Integers) -> tuple[np.ndarray, Integers]:
+def launch_calls(calls: Arrays, keys: Integers) -> tuple[np.ndarray, Integers]:
     """The thread and start of the call with each key. Calls that share a key and do not nest cannot be told apart."""
     if not len(calls["key"]):
         return np.full(len(keys), NONE, np.int32), np.zeros(len(keys), np.int64)

@@ -1,5 +1,6 @@
 """A job's log as text: of any size, and never held whole."""
 
+import io
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from .content import Content, Head
 from .search import Searchable
 
 COLOUR = r"\x1b\[[\d;]{0,20}m"
-_JSON_OBJECT = re.compile(r'\{\s*"')
+_JSON_OBJECT = re.compile(r'(?:\[\s*)?\{\s*"')
 _NOTHING = Searchable("")
 _JOB_IDS = (
     re.compile(r"SLURM_JOB_?ID ?[=:] ?(\d{3,12})\s"),
@@ -29,13 +30,14 @@ def text_of(head: Head) -> Searchable:
 def log_blocks(content: Content) -> Iterator[str]:
     """About a megabyte of whole lines at a time. A progress bar's carriage return ends a line, as does a megabyte."""
     decoder, rest = webencodings.IncrementalDecoder(webencodings.UTF8, errors="replace"), ""
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     with content.open() as stream:
         while data := stream.read(MIB):
-            text = rest + decoder.decode(data).replace("\r", "\n").replace("\xa0", " ")
-            end = text.rfind("\n") + 1 or len(text) * (len(text) > MIB)
+            text = rest + line_ends.decode(decoder.decode(data)).replace("\xa0", " ")
+            end = text.rfind("\n") + 1 or (len(text) if len(text) > MIB else 0)
             yield text[:end]
             rest = text[end:]
-    yield rest + decoder.decode(b"", final=True)
+    yield rest + line_ends.decode(decoder.decode(b"", final=True), final=True)
 
 
 def line_before(text: str, position: int, most: int = 400) -> str:
@@ -58,5 +60,5 @@ class SchedulerIds:
     @property
     def sole(self) -> str | None:
         text = "\n".join([self._first, *self._last])
-        found = {own for pattern in _JOB_IDS for own in pattern.findall(text)}
+        found = {job_id for pattern in _JOB_IDS for job_id in pattern.findall(text)}
         return found.pop() if len(found) == 1 else None

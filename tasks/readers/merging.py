@@ -16,20 +16,25 @@ def with_log(capture: Capture, log: Capture, is_log_too: bool) -> Capture:
     names = _FILLED_IN_A_LOG if is_log_too else _FILLED
     filled = {name: getattr(capture.about, name) or getattr(log.about, name) for name in names}
     about = msgspec.structs.replace(capture.about, **filled)
-    logged = {process.rank: process for process in log.about.processes}
-    same = [logged[own.rank] if _is_same(own, logged.get(own.rank)) else None for own in about.processes]
-    about.processes = [
-        msgspec.structs.replace(own, pci_bus_id=own.pci_bus_id or other.pci_bus_id) if other else own
-        for own, other in zip(about.processes, same, strict=True)
-    ]
-    positions = {other.rank: at for at, other in enumerate(same) if other}
-    moved = pa.array([positions.get(rank) for rank in logged], pa.int64())
+    logged = {_identity(process): at for at, process in enumerate(log.about.processes)}
+    positions: list[int | None] = [None] * len(log.about.processes)
+    about.processes = list(about.processes)
+    for position, process in enumerate(about.processes):
+        at = logged.get(_identity(process), logged.get((process.node, process.pid, process.device)))
+        if at is not None and _may_be_same(process, log.about.processes[at]):
+            address = process.pci_bus_id or log.about.processes[at].pci_bus_id
+            about.processes[position], positions[at] = msgspec.structs.replace(process, pci_bus_id=address), position
+    moved = pa.array(positions, pa.int64())
     tables = {name: _renumbered(rows, moved) for name, rows in log.tables.items()}
     return Capture(about, capture.tables | {name: rows for name, rows in tables.items() if rows.num_rows})
 
 
-def _is_same(own: Process, logged: Process | None) -> bool:
-    return logged is not None and (None in (own.pid, logged.pid) or own.pid == logged.pid)
+def _identity(process: Process) -> object:
+    return (process.node, process.pid, process.device) if process.rank is None else process.rank
+
+
+def _may_be_same(process: Process, logged: Process) -> bool:
+    return None in (process.pid, logged.pid) or process.pid == logged.pid
 
 
 def _renumbered(rows: pa.Table, positions: pa.Array) -> pa.Table:

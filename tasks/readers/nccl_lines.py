@@ -1,4 +1,4 @@
-"""Finds what NCCL and PyTorch's watchdog say in a log. Lines have any prefix, and may cut into one another."""
+"""Finds what NCCL says in a log. Lines have any prefix, and may cut into one another."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,26 +8,25 @@ from typing import NamedTuple
 from .content import BadReport
 from .log_text import COLOUR, line_before
 
-WATCHDOG = "Watchdog caught collective operation timeout"
 _MOST_STATEMENTS = 400_000  # different ones; a rank makes some twenty
 
 # Each figure is followed by what must come after it, so that a cut line gives none.
 _STATEMENT = re.compile(
-    r"NCCL INFO (?:(?:nccl\w{1,40} )?comm 0x[0-9a-f]{1,16} rank (?:"
+    r"NCCL INFO (?:(?:\[Rank \d{1,7}\] )?(?:nccl\w{1,40} )?comm 0x[0-9a-f]{1,16} rank (?:"
     r"(\d{1,7}) nranks (\d{1,7}) cudaDev (\d{1,3})(?: nvmlDev \d{1,3})?(?: busId ([0-9a-f]{1,9}))?"
-    r" (?:-|commId|parent|localSize)"
-    r"|\d{1,7} nRanks \d{1,7} nNodes (\d{1,7}) )"
+    r" (?:commId (0x[0-9a-f]{1,16}) |-|commId|parent|localSize)"
+    r"|\d{1,7} nRanks (\d{1,7}) nNodes (\d{1,7}) (?:localRanks (\d{1,4}) )?)"
     r"|(?:Channel|Ring|CollNet) [\d/]{1,9} ?: [\w\[\] <>-]{1,70}? via (?:"
     r"(?:COLL)?NET/([A-Za-z][\w -]{0,30})/\d(?:([\w/()]{0,60})(?:[ \t]{0,9}\n| comm ))?"
     r"|(P2P|SHM|direct shared memory)))"
 )
-_WRITER = re.compile(r"([A-Za-z0-9][\w.-]*):(\d{1,9}):\d{1,9} \[(\d{1,3})\] $")
-_TIMEOUT = re.compile(
-    rf"{WATCHDOG}: WorkNCCL\((?:SeqNum=(\d{{1,18}}), )?OpType=(\w{{1,40}}),"
-    r"(?:[^\n]{0,300}?Timeout\(ms\)=(\d{1,10})\))?"
+_WRITER = re.compile(r"([A-Za-z0-9][\w.-]*):(\d{1,9}):\d{1,9} \[(\d{1,3})\] ")
+_TCP_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (?:tcp|sockets)\b")
+# NCCL reports the settings that it reads. A batch script may print them too.
+_SOCKET_SETTING = re.compile(
+    r"(NCCL_NET|NCCL_IB_DISABLE|FI_PROVIDER)(?: set by environment to |=[\"']?)(?:(?i:sockets?)|1|tcp)\b"
 )
-# `[Rank 3]` counts within a group, which is the job only if it is group 0.
-_GLOBAL_RANK = re.compile(r"\[rank(\d{1,7})\]:|\[PG (?:ID )?0 (?:PG GUID 0)?(?:\(default_pg\))? ?Rank (\d{1,7})\]")
+_BEFORE_SETTING = re.compile(r".*NCCL INFO (?:\w+ )?| *(?:\d+: )?(?:\++ )?|(?:\++ )?export |declare -x ")
 
 
 class Writer(NamedTuple):
@@ -39,34 +38,38 @@ class Writer(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """What one line says: a place in a communicator, a count of hosts, or a connection."""
+    """What one line says: a place in a communicator, a communicator's spread over hosts, or a connection."""
 
     rank: str | None
     rank_count: str | None
     device: str | None
     bus_id: str | None
+    communicator: str | None
+    spread_rank_count: str | None
     host_count: str | None
+    local_rank_count: str | None
     network: str | None
     network_options: str | None  # null where the line is cut
     local_transport: str | None
 
 
-class Lines:
+class NcclLines:
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, tuple[str | None, ...]]] = Counter()
-        self.timeouts: dict[int | None, dict[str, object]] = {}  # each rank's first
+        self.tcp_hosts: set[str] = set()  # where libfabric chose its TCP provider
+        self.socket_settings: set[str] = set()  # the names of those that ask for TCP
 
     def scan(self, block: str) -> None:
         for found in _STATEMENT.finditer(block) if "NCCL INFO" in block else ():
             writer = " ".join(line_before(block, found.start(), 120).split(" ")[-3:])
             self._counts[writer, found.groups()] += 1
-        for found in _TIMEOUT.finditer(block) if WATCHDOG in block else ():
-            named = _GLOBAL_RANK.findall(line_before(block, found.start()))
-            rank = int("".join(named[-1])) if named else None
-            number, operation, milliseconds = found.groups()
-            row = {"global_rank": rank, "operation": operation, "sequence_number": number and int(number)}
-            self.timeouts.setdefault(rank, row | {"timeout_ns": milliseconds and int(milliseconds) * 10**6})
-        if len(self._counts) + len(self.timeouts) > _MOST_STATEMENTS:
+        for found in _TCP_PROVIDER.finditer(block):
+            if chooser := _writer(line_before(block, found.start())):
+                self.tcp_hosts.add(chooser.host)
+        for found in _SOCKET_SETTING.finditer(block) if "NCCL_" in block or "FI_PROVIDER" in block else ():
+            if _BEFORE_SETTING.fullmatch(line_before(block, found.start())):
+                self.socket_settings.add(found[1])
+        if len(self._counts) > _MOST_STATEMENTS:
             raise BadReport(f"NCCL makes over {_MOST_STATEMENTS:,} different statements: save a log for each host")
 
     def statements(self) -> Iterator[tuple[Writer, Statement]]:
@@ -85,8 +88,8 @@ class Lines:
 
 
 def _writer(text: str) -> Writer | None:
-    found = _WRITER.search(re.sub(COLOUR, " ", text))
-    return Writer(found[1], int(found[2]), int(found[3])) if found else None
+    found = _WRITER.findall(re.sub(COLOUR, " ", text))
+    return Writer(found[-1][0], int(found[-1][1]), int(found[-1][2])) if found else None
 
 
 def _real_hosts(lines: Counter[Writer]) -> dict[tuple[str, int], str]:

@@ -1,11 +1,13 @@
 """The step times that Megatron-LM, NeMo and torchtitan print."""
 
+import math
 import re
 from collections.abc import Iterator
 from datetime import datetime
 
 import numpy as np
 
+from ...schemas.job_evidence import STEP_PERIODS
 from ...schemas.steps import LOGGED_STEPS
 from .content import Content, Head
 from .contract import About, Capture, Reader, Reading
@@ -13,6 +15,7 @@ from .log_text import COLOUR, SchedulerIds, line_before, log_blocks, text_of
 from .placement import moment_in
 
 _MOST_STEPS = 2_000_000
+_MOST_RANKS = 10**7
 _LONGEST_STEP_SECONDS = 86_400
 _RESTART_SECONDS = 30  # more than ranks' clocks and prints differ by
 _NUMBER = r"\d{1,9}(?:\.\d{1,9})?(?:[eE][-+]?\d\d?)?"
@@ -20,7 +23,7 @@ _NUMBER = r"\d{1,9}(?:\.\d{1,9})?(?:[eE][-+]?\d\d?)?"
 # Each time is followed by what must come after it, so that a cut line gives none.
 _MEGATRON = re.compile(
     rf"iteration {{1,9}}(\d{{1,9}})/ {{0,9}}\d{{1,12}} \|(?:[^|\n]{{0,80}}+\|){{0,6}}?"
-    rf" elapsed time per iteration \((m?)s\): {{1,9}}({_NUMBER}) "
+    rf" elapsed time per iteration \((m?)s\): {{1,9}}({_NUMBER})(?:/| )"  # Primus adds `/the mean so far`.
 )
 _NEMO = re.compile(rf"global_step: (\d{{1,9}}) \|(?:[^|\n]{{0,80}}+\|){{0,20}}? train_step_timing in s: ({_NUMBER})\s")
 _NEMO_BAR = re.compile(
@@ -40,10 +43,20 @@ _SETTINGS = {
     for name in (
         *("global_batch_size", "micro_batch_size", "seq_length", "num_layers", "hidden_size"),
         *("tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"),
+        *("local_batch_size", "gradient_accumulation_steps"),
     )
     for spelled in [name.replace("_", "[_ ]")]
 }
-_SETTINGS["sequence_length"] = re.compile(r", sequence length (\d{1,9}),")
+_SETTINGS |= {
+    "sequence_length": re.compile(r", (?:sequence|maximum context) length (\d{1,9}),"),
+    "tokens_per_step": re.compile(r", (\d{1,12}) tokens per train step"),
+    "tokens_per_rank": re.compile(r" (\d{1,12}) tokens per DP rank"),
+    "parameters": re.compile(r"size: ([\d,]{1,20}) total parameters"),
+}
+# torchtitan lists its mesh's names and then their sizes, or, in later versions, each name with its size.
+_LISTED_MESH = re.compile(r"-D device mesh with \[([\w', ]{0,200})\], \[([\d, ]{0,80})\]")
+_NAMED_MESH = re.compile(r"device mesh with parallelism: ((?:\w{1,20}=\d{1,7}(?:, )?){1,12})")
+_EXPERT_DIMENSIONS = ("ep", "etp")  # These use the other dimensions' GPUs again.
 
 Step = tuple[int, float]  # its number, and seconds
 
@@ -71,7 +84,7 @@ class _Steps:
                 self.framework = name
                 # The block's first and last step lines are enough to tell when the job ran.
                 tail = [*pattern.finditer(block, max(block.rfind(marker) - 4096, 0))][-1:]
-                self.moments += filter(None, (moment_in(line_before(block, own.start())) for own in (first, *tail)))
+                self.moments += filter(None, (moment_in(line_before(block, line.start())) for line in (first, *tail)))
                 if self.count <= _MOST_STEPS and (steps := list(self._steps_in(block))):
                     self.chunks.append(np.array(steps, np.float64))
                     self.count += len(steps)
@@ -122,21 +135,41 @@ def _read(content: Content) -> Reading:
     numbers, last = np.unique(rows[::-1, 0].astype(np.int64), return_index=True)
     durations = np.round(rows[::-1, 1][last] * 1e9).astype(np.int64)
     start = text_of(content.head).text
+    settings = {name: stated[1] for name, pattern in _SETTINGS.items() if (stated := pattern.search(start))}
     world = _WORLD_SIZE.search(start)
+    world_size = int(world[1] or world[2]) if world else None
+    if mesh := _mesh(start):
+        settings["mesh"] = ", ".join(f"{name}={size}" for name, size in sorted(mesh.items()) if size > 1)
+        gpu_count = math.prod(size for name, size in mesh.items() if name not in _EXPERT_DIMENSIONS)
+        world_size = world_size or (gpu_count if 0 < gpu_count < _MOST_RANKS else None)
     about = About(
         captured_at=min(found.moments, default=None),
         ended_at=max(found.moments, default=None),
-        world_size=int(world[1] or world[2]) if world else None,
+        world_size=world_size,
         step_ns=int(np.median(durations[1:])) if len(durations) > 2 else None,  # the first is warm-up
-        batch_settings={name: own[1] for name, pattern in _SETTINGS.items() if (own := pattern.search(start))},
+        batch_settings=settings,
         attributes={"framework": found.framework or ""},
         scheduler_id=ids.sole,
     )
-    return Reading(
-        [Capture(about, {LOGGED_STEPS.name: LOGGED_STEPS.read.from_columns(step=numbers, duration_ns=durations)})],
-        [f"only its first {_MOST_STEPS:,} step lines are read: rotate the log"] * (found.count > _MOST_STEPS),
-        [f"{found.framework}'s step lines", *["times of day with no zone were taken as UTC"] * bool(found.moments)],
-    )
+    tables = {LOGGED_STEPS.name: LOGGED_STEPS.read.from_columns(step=numbers, duration_ns=durations)}
+    problems, notes = [], [f"{found.framework}'s step lines"]
+    if found.count > _MOST_STEPS:
+        problems.append(f"only its first {_MOST_STEPS:,} step lines are read: rotate the log")
+    if times := [int(moment.timestamp()) * 10**9 for moment in found.moments]:
+        tables[STEP_PERIODS.name] = STEP_PERIODS.read.from_columns(
+            first_step_ns=[min(times)], last_step_ns=[max(times)]
+        )
+        notes.append("times of day with no zone were taken as UTC")
+    return Reading([Capture(about, tables)], problems, notes)
 
 
-READER = Reader("training_log", 1, "log", _recognises, _read, is_log=True)
+def _mesh(text: str) -> dict[str, int]:
+    """The size of each dimension of torchtitan's parallelism."""
+    if named := _NAMED_MESH.search(text):
+        return {name: int(size) for name, size in re.findall(r"(\w+)=(\d+)", named[1])}
+    if listed := _LISTED_MESH.search(text):
+        return dict(zip(re.findall(r"\w+", listed[1]), map(int, re.findall(r"\d+", listed[2])), strict=False))
+    return {}
+
+
+READER = Reader("training_log", 2, "log", _recognises, _read, is_log=True)

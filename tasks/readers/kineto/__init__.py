@@ -12,11 +12,13 @@ from ..contract import About, Capture, Process, Reader, Reading
 from ..host import NONE, GpuEvents, host_facts, possible_copies
 from ..launches import launch_facts
 from ..placement import PLAUSIBLE_NS, host_name, moment_at
+from .annotated_calls import with_annotated_calls
 from .calls import count
 from .events import VERSIONS, Event, EventStream, Header
 from .fields import keys_of
 from .gather import COPIES, KERNELS, Timeline
 from .glance import glance
+from .graphs import lacks_graph_kernels
 from .host_events import HostEvents
 from .tracks import Track, processes_of, text_of, value_of
 
@@ -33,6 +35,7 @@ _SIGNATURES = (
     '"cat": "Kernel"',
     '"cat":"Kernel"',
 )
+_NO_GRAPH_KERNELS = "kernels inside some graph replays were not recorded: profile with graphs off, or fewer steps"
 _NO_KERNELS = "the trace has no GPU kernels: profile a GPU job, with ProfilerActivity.CUDA among the activities"
 
 
@@ -95,8 +98,12 @@ def _reading(kernels: Timeline, copies: Timeline, host_events: HostEvents, event
         is_cut=bool(events.is_cut or events.damaged_events or kernels.untimed),
     )
     host, lengths, owners = host_events.finish(sources)
-    own_owners = [owners.get(source_of[index], owners.get("", NONE)) for index in range(len(processes))]
-    facts = host_facts(host, gpu, own_owners, base_ns) if lost.leaves_timeline else {}
+    details = with_annotated_calls(details, gpu.kernels, list(kernels.names), host)
+    if lacks_graph_kernels(host, gpu):
+        problems.append(_NO_GRAPH_KERNELS)
+        gpu.is_cut = True
+    host_processes = [owners.get(source_of[index], owners.get("", NONE)) for index in range(len(processes))]
+    facts = host_facts(host, gpu, host_processes, base_ns) if lost.leaves_timeline else {}
     del host, gpu, columns["key"]
     columns["start_ns"] += base_ns
     kernel = pa.DictionaryArray.from_arrays(columns.pop("kernel"), pa.array(kernels.names, pa.string()))
@@ -143,4 +150,4 @@ def _about(header: Header, processes: list[Process], launches: pa.Table) -> Abou
     )
 
 
-READER = Reader("kineto", 5, "kineto", _recognises, _read, glance=glance, is_document=True)
+READER = Reader("kineto", 6, "kineto", _recognises, _read, glance=glance, is_document=True)

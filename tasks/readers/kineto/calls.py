@@ -51,7 +51,7 @@ def count(value: Any) -> int | None:
 def call_columns(arguments: list[CallArguments]) -> dict[str, list[Any]]:
     names = [None if call.group_name in (None, "") else str(call.group_name) for call in arguments]
     return {
-        "collective": [_collective(str(call.operation)) for call in arguments],
+        "collective": [collective_of(str(call.operation)) for call in arguments],
         "group_name": names,
         "group_key": [
             _group_key(name, str(call.group_ranks or "")) for name, call in zip(names, arguments, strict=True)
@@ -63,7 +63,7 @@ def call_columns(arguments: list[CallArguments]) -> dict[str, list[Any]]:
 
 
 @lru_cache(maxsize=256)
-def _collective(operation: str) -> str | None:
+def collective_of(operation: str) -> str | None:
     letters = re.sub("[^a-z]", "", operation.lower())
     return next((collective for word, collective in _OPERATIONS.items() if word in letters), None)
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from ..columns import Arrays, Numbering, rows_where
-from ..host import NONE, Host, activity_of
+from ..host import ENGINE_STEP, NONE, Host, activity_of
 from .calls import count
 from .events import Event
 from .fields import Spans, arguments, keys_of, timed
@@ -92,17 +92,25 @@ class HostEvents:
         calls["key"] = keys_of(calls["key"], np.array([sources[own] for own, _ in places], np.int64)[calls["thread"]])
         marks = _marks(names, operators, others)
         lengths, marking = defaultdict(list), defaultdict(set)
-        for thread, duration_ns in zip(marks["thread"].tolist(), marks["duration_ns"].tolist(), strict=True):
-            lengths[places[thread][0]].append(duration_ns)
+        for thread in np.unique(marks["thread"]).tolist():
+            lengths[places[thread][0]] += _step_lengths(rows_where(marks, marks["thread"] == thread), names)
             marking[places[thread][0]].add(int(owners[thread]))
         sole_owners = {source: own.pop() for source, own in marking.items() if len(own) == 1}
         return Host(names, owners, calls, operators, others, marks), lengths, sole_owners
 
 
+def _step_lengths(marks: Arrays, names: list[str]) -> list[int]:
+    """An engine's mark lasts only as long as its launches take, so its step runs to the next mark."""
+    is_engines = ENGINE_STEP.match(names[marks["name"][0]])
+    lengths: list[int] = (np.diff(np.sort(marks["start_ns"])) if is_engines else marks["duration_ns"]).tolist()
+    return lengths
+
+
 def _marks(names: list[str], operators: Arrays, annotations: Arrays) -> Arrays:
     """Old versions list step marks as operators. Those are emptied, so that no launch is inside them."""
     found = [_STEP_MARK.search(name) for name in names]
-    is_mark = np.array([bool(mark) for mark in found], bool)
+    # An inference engine's marks count only where the profiler's own are absent.
+    is_mark = np.array([bool(mark) for mark in (found if any(found) else map(ENGINE_STEP.match, names))], bool)
     both = [rows_where(own, is_mark[own["name"]] & (own["duration_ns"] > 0)) for own in (operators, annotations)]
     operators["duration_ns"][is_mark[operators["name"]]] = 0
     marks = {name: np.concatenate([own[name] for own in both]) for name in annotations}

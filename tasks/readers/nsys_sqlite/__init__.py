@@ -184,4 +184,4 @@ def _text(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-READER = Reader("nsys_sqlite", 5, "nsys", _recognises, _read)
+READER = Reader("nsys_sqlite", 6, "nsys", _recognises, _read)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..columns import Arrays, Columns, Numbering, rows_where
-from ..host import CORRELATION_BITS, NONE, Host, host_columns
+from ..host import CORRELATION_BITS, ENGINE_STEP, NONE, Host, host_columns
 from ..sqlite_file import Database
 
 PID = "({} >> 24) & 0xFFFFFF"  # a global id packs the machine, the process and the thread
@@ -79,6 +79,8 @@ def _take_marks(ranges: Arrays, names: list[str]) -> Arrays:
     """The ranges that mark steps. In `ranges` they are emptied, so that no launch is inside them."""
     found = [_STEP_RANGE.fullmatch(name) for name in names]
     kinds, totals = [mark[1].lower() if mark else "" for mark in found], Counter[str]()
+    if not any(kinds):  # An inference engine's marks count only where there are no others.
+        kinds = ["engine" if ENGINE_STEP.match(name) else "" for name in names]
     for kind, total in zip(kinds, np.bincount(ranges["name"], ranges["duration_ns"], len(names)), strict=True):
         totals[kind] += int(total) if kind else 0
     # Where there are several kinds, such as `iteration` and the optimiser's `step`, the outermost is the longest.
