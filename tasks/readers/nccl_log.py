@@ -89,7 +89,7 @@ def _ranks(statements: Statements) -> tuple[int | None, list[tuple[int | None, C
             if line.rank and int(line.rank) < int(line.rank_count or 0) == size:
                 claims[int(line.rank)][writer] = line.bus_id
                 break
-    if claims and not _has_wider_group(statements, size) and not _has_siblings(statements, claims.values()):
+    if claims and not _has_crossing_groups(statements, size) and not _has_siblings(statements, claims.values()):
         return size, sorted(claims.items())
     return None, [
         (None, {writer: next((line.bus_id for line in lines if line.bus_id), None)})
@@ -97,18 +97,24 @@ def _ranks(statements: Statements) -> tuple[int | None, list[tuple[int | None, C
     ]
 
 
-def _has_wider_group(statements: Statements, size: int) -> bool:
-    """Whether a communicator of a process reaches more hosts, or more of its host's GPUs, than its largest do."""
+def _has_crossing_groups(statements: Statements, size: int) -> bool:
+    """Whether every GPU is also in a communicator that leads out of its largest, as in a grid of parallel groups.
+
+    A group that only some are in, such as one that sends weights to an inference server, does not widen the job.
+    """
+    crossings = []
     for lines in statements.values():
-        spreads = [line for line in lines if line.host_count]
-        largest = next((line for line in spreads if int(line.spread_rank_count or 0) == size), None)
-        if largest and any(
-            int(line.host_count or 0) > int(largest.host_count or 0)
-            or int(line.local_rank_count or 0) > int(largest.local_rank_count or size)
-            for line in spreads
-        ):
-            return True
-    return False
+        spreads = [
+            (int(line.spread_rank_count), int(line.host_count), int(line.local_rank_count))
+            for line in lines
+            if line.spread_rank_count and line.host_count and line.local_rank_count
+        ]
+        if largest := next((spread for spread in spreads if spread[0] == size), None):
+            _, host_count, local_count = largest
+            crossings.append(
+                any((hosts > host_count and local == 1) or local > local_count for _, hosts, local in spreads)
+            )
+    return bool(crossings) and all(crossings)
 
 
 def _has_siblings(statements: Statements, claims: Iterable[Claimants]) -> bool:

@@ -11,9 +11,10 @@ from .content import HEAD_BYTES, Head
 _HEADING = re.compile(r"#{1,3} \S.*\n")
 _FENCE = r"^[ \t]*+(?:```|~~~(?=\w*$))"
 _OPENS_FENCE = re.compile(_FENCE, re.M)
+_INDENT = r"(?: {2,}+(?!\d++: )|\t|>)"  # srun pads its labels
 # A sentence that ends in a colon, a directive of reStructuredText or a YAML key, and then the block that it introduces.
-_INTRODUCED = r"(?:(?:[a-z]:|::|:: \w{1,20})\n\n|: [|>]-?\n)(?:(?:  |\t|>).*\n\n*+)++"
-_INTRODUCES = re.compile(r"^(?:[A-Za-z][\w,'`() -]*+::?\n\n|\.\. [\w-]++::.*\n\n|[ \w-]++: [|>]-?\n)(?:  |\t|>)", re.M)
+_INTRODUCED = rf"(?:(?:[a-z]:|::|:: \w{{1,20}})\n\n|: [|>]-?\n)(?:{_INDENT}.*\n\n*+)++"
+_INTRODUCES = re.compile(rf"^(?:(?:[A-Za-z].*[a-z]::?|\.\. [\w-]++::.*)\n\n|[ \w-]++: [|>]-?\n){_INDENT}", re.M)
 _QUOTED_IN_NOTES = re.compile(
     rf"{_FENCE}(?s:.*?)(?:{_FENCE}|\Z)|{_INTRODUCED}|^(?:>|\| |[-*] ).*|^[^`\n]*+`.*",
     re.M,
@@ -30,7 +31,7 @@ _QUOTED_IN_CODE = re.compile(
     r"(\"\"\"|''')(?s:.*?)(?:\1|\Z)"
     r"|[=(,:] ?`[^`]*+`|\br#\"(?s:.*?)(?:\"#|\Z)|\bR\"\((?s:.*?)(?:\)\"|\Z)|<pre\b(?s:.*?)(?:</pre>|\Z)"
     r"|^[ \t]*+/\*(?s:.*?)(?:\*/|\Z)"
-    r"|<<-? ?[\"']?([A-Z_]{2,20})\b(?s:.{0,20000}?)^\s*+\2$"
+    r"|(?<!<)<<-? ?[\"']?([A-Z_]{2,20})[\"']?(?=$| [>|])(?s:.*?)(?:^[ \t]*+\2$|\Z)"
     # Comments, but for those that head a table of figures, as nccl-tests' do.
     r"|(?P<heading>(?:^#.*\n)++(?= *+\d))|(?:^[ \t]*+(?:#|//).*\n)++|[ \t](?:#|//) .*"
     # Strings, but for CSV cells, and the quotes in which programs print an error after a word.

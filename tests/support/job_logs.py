@@ -23,6 +23,20 @@ def nccl_lines(hosts, per_host=1, network="IB", first_pid=4000):
     return "\n".join(lines) + "\n"
 
 
+def grid_lines(host, stage):
+    """One host of two, with a tensor group of four on each, pipeline groups across them, and no group of all."""
+    lines = []
+    for device in range(4):
+        writer = f"{host}:{700 + device}:900 [{device}] NCCL INFO"
+        lines.append(f"{writer} Channel 00/0 : {stage}[{device}] -> {1 - stage}[{device}] [send] via NET/Socket/0")
+        for rank, size, host_count in ((device, 4, 1), (stage, 2, 2)):
+            lines += [
+                f"{writer} comm 0x5d rank {rank} nRanks {size} nNodes {host_count} localRanks {size // host_count} x",
+                f"{writer} comm 0x5d rank {rank} nranks {size} cudaDev {device} busId {device + 1}000 - Init COMPLETE",
+            ]
+    return "\n".join(lines) + "\n"
+
+
 def timeout_line(rank, in_group=0, number=812):
     return (
         f"[rank{rank}]:[E1003 02:20:00.1 ProcessGroupNCCL.cpp:616] [Rank {in_group}] Watchdog caught collective "
@@ -66,15 +80,15 @@ def dump(groups, entries, as_json=False):
     return json.dumps(content, indent=1).encode() if as_json else pickle.dumps(content, protocol=2)
 
 
-def inspector_lines(host, pid, calls, start=1_790_992_800):
-    """A call is a communicator, the rank in it, its size, a number and microseconds. Numbers come 10 ms apart."""
+def inspector_lines(host, pid, calls, start=1_790_992_800, apart_us=10_000):
+    """A call is a communicator, the rank in it, its size, a number and microseconds. Numbers come `apart_us` apart."""
     lines = []
     for communicator, rank, size, number, microseconds in calls:
         metadata = {"inspector_output_format_version": "v4.0", "hostname": host, "pid": pid}
         performance = {"coll": "AllReduce", "coll_sn": number, "coll_msg_size_bytes": 1 << 20}
         line = {
             "header": {"id": communicator, "rank": rank, "n_ranks": size},
-            "metadata": metadata | {"dump_timestamp_us": start * 10**6 + number * 10_000},
+            "metadata": metadata | {"dump_timestamp_us": start * 10**6 + number * apart_us},
             "coll_perf": performance | {"coll_exec_time_us": microseconds, "coll_timing_source": "kernel_gpu"},
         }
         lines.append(json.dumps(line, separators=(",", ":")) + "\n")

@@ -91,7 +91,8 @@ class HostEvents:
         owners, names = np.array([processes[place] for place in places], np.int64), list(named)
         calls["key"] = keys_of(calls["key"], np.array([sources[own] for own, _ in places], np.int64)[calls["thread"]])
         marks = _marks(names, operators, others)
-        lengths, marking = defaultdict(list), defaultdict(set)
+        lengths: dict[Source, list[int]] = defaultdict(list)
+        marking = defaultdict(set)
         for thread in np.unique(marks["thread"]).tolist():
             lengths[places[thread][0]] += _step_lengths(rows_where(marks, marks["thread"] == thread), names)
             marking[places[thread][0]].add(int(owners[thread]))

@@ -75,6 +75,44 @@ def test_torchtitans_steps_are_timed_between_lines_but_not_across_a_restart():
     assert seconds(read(log + resumed)) == {10: 1, 20: 1.5}
 
 
+def test_of_primuss_two_figures_the_first_is_the_steps():
+    assert seconds(read(megatron_lines([900, 400]).replace("400.0", "400.0/650.0"))) == {1: 0.9, 2: 0.4}
+
+
+@pytest.mark.parametrize(
+    "mesh",
+    [
+        "Building 2-D device mesh with ['dp_shard', 'tp'], [6, 4]",
+        "Building device mesh with parallelism: pp=1, dp_replicate=1, dp_shard=6, cp=1, tp=4, ep=1, etp=1",
+    ],
+)
+def test_torchtitans_mesh_gives_the_jobs_size_and_layout(mesh):
+    about = read(f"{mesh}\n" + (FIXTURES / "training_log/torchtitan.log").read_text()).captures[0].about
+    assert (about.world_size, about.batch_settings["mesh"]) == (24, "dp_shard=6, tp=4")
+
+
+def test_a_job_that_died_as_it_started_is_placed():
+    lines = [line for line in nccl_lines(["gpu-01", "gpu-02"]).splitlines(True) if "START" in line]
+    assert [node for _, node, _ in places(read("".join(lines).replace("INFO", "INFO [Rank 0]")))] == [
+        "gpu-01",
+        "gpu-02",
+    ]
+
+
+def test_a_launchers_local_rank_is_not_taken_for_the_global_one():
+    repeated = "[rank1]:  what():  " + timeout_line(9).partition("616] ")[2]
+    assert [row["global_rank"] for row in rows(read("[rank1]:" + timeout_line(9) + repeated), "watchdog_timeouts")] == [
+        9
+    ]
+
+
+@pytest.mark.parametrize(("sender", "rank"), [(" rank 6", 6), ("this local rank", 2)])
+def test_a_dump_signal_shows_its_senders_timeout(sender, rank):
+    start = "[rank2]:[E1003 02:20:00.1 ProcessGroupNCCL.cpp:9] [PG ID 0 PG GUID 0(default_pg) Rank 2]"
+    log = f"{start} Received a dump signal due to a collective timeout from {sender} and we will try our best\n"
+    assert [row["global_rank"] for row in rows(read(log), "watchdog_timeouts")] == [rank]
+
+
 def test_nemos_lines_and_its_progress_bar():
     assert seconds(read("iteration 0/9 | global_step: 19 | loss: 9.1 | train_step_timing in s: 4.25\n")) == {19: 4.25}
     bar = "Epoch 0: {}/9000 [10:00<50:00, global_step={}, consumed_samples=64.0, train_step_timing in s={}]\r"
