@@ -1,7 +1,11 @@
 """Collective benchmarks (nccl-tests and rccl-tests), and how they vary from run to run."""
 
-from .common import COLLECTIVE, GPU_NAME, Facts
+from .common import COLLECTIVE, GPU_NAME, NODE, RUN_ID, Facts
 from .declare import Column, Table
+
+# The values of `failure_cause` with which a GPU states its own fault.
+ECC_ERROR = "uncorrectable ECC error"
+NVLINK_ERROR = "uncorrectable NVLink error"
 
 _COLLECTIVE = COLLECTIVE.meaning(
     "`all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `send_recv`, `broadcast`, `reduce` or `unknown`."
@@ -12,6 +16,17 @@ _DTYPE = Column("dtype", "string", "Element type, as the benchmark names it.")
 _IN_PLACE = Column("in_place", "bool", "The send and receive buffers are the same.")
 _RANK_COUNT = Column("rank_count", "int64", "Ranks that took part.")
 _NODE_COUNT = Column("node_count", "int64", "Hosts that took part.")
+_HOSTS = Column("hosts", "string", "The run's hosts, comma-separated, in natural order.")
+_IS_FAILED = Column("is_failed", "bool", "The run reported an error or wrong values, or stopped before its end.")
+_HAS_WRONG_VALUES = Column(
+    "has_wrong_values", "bool", "The run found wrong results at some size; null if it did not check."
+)
+_CIRCUMSTANCES = (
+    Column("failed_host", "string", "The host that printed `failure_cause`. It may only have noticed a peer's fault."),
+    Column("failure_cause", "string", "The most telling error that the run printed, in fixed words."),
+    Column("libraries", "string", "The versions that the log states, as in `NCCL 2.23.4,aws-ofi-nccl 1.9.2`."),
+    Column("tuning", "string", "The names of NCCL's and the network's stated settings, each with a hash of its value."),
+)
 
 COLLECTIVE_BENCHMARKS = Facts(
     "collective_benchmarks",
@@ -32,11 +47,46 @@ COLLECTIVE_BENCHMARKS = Facts(
         Column("busbw_gbps", "double", "Bus bandwidth: `algbw_gbps`, corrected for the collective and rank count."),
         Column("wrong_count", "int64", "Elements with a wrong result; null where they were not counted."),
         Column("max_error", "double", "Largest error of an element, which old versions print instead."),
-        Column("hosts", "string", "The run's hosts, comma-separated, in natural order."),
+        _HOSTS,
         _NODE_COUNT,
         _RANK_COUNT,
-        Column("is_failed", "bool", "The run reported an error or wrong values, or stopped before its end."),
-        Column("has_wrong_values", "bool", "The run found wrong results at some size; null if it did not check."),
+        _IS_FAILED,
+        _HAS_WRONG_VALUES,
+        *_CIRCUMSTANCES,
+    ),
+)
+
+BENCHMARK_RESULTS = Table(
+    "benchmark_results",
+    "One row per nccl-tests run that names its machines: its result, against the like runs of its date and cluster.",
+    (
+        RUN_ID,
+        _HOSTS.meaning("The run's machines, comma-separated. Pods are left out."),
+        _NODE_COUNT,
+        _RANK_COUNT,
+        GPU_NAME,
+        _TEST,
+        _IS_FAILED,
+        _HAS_WRONG_VALUES,
+        *_CIRCUMSTANCES,
+        _DTYPE,
+        _SIZE.meaning("The largest size that like runs on other hosts share with it, or else its largest."),
+        Column("busbw_gbps", "double", "Bus bandwidth at that size; null for a failed run."),
+        Column("busbw_ratio", "double", "Its hosts' best such result that day, over what like runs on others reach."),
+        Column("is_slow", "bool", "That ratio is beyond the usual spread; null where there is no like run."),
+    ),
+)
+
+BENCHMARK_CAUSES = Table(
+    "benchmark_causes",
+    "One row per failed or slow nccl-tests run and its smallest explanation, given the results of the days around it.",
+    (
+        RUN_ID,
+        Column("problem", "string", "`failed` or `slow`."),
+        Column("cause", "string", "`gpu` (it states a fault), `node`, `software`, `fabric` or `unknown`."),
+        NODE.meaning("For `gpu` and `node`: the machine."),
+        Column("software", "string", "For `software`: the library's version, or the setting's name."),
+        Column("busbw_ratio", "double", "For `slow`: its bandwidth over that of the runs that it is compared with."),
     ),
 )
 
@@ -70,4 +120,4 @@ BENCHMARK_VARIANCE = Table(
 )
 
 FACTS = (COLLECTIVE_BENCHMARKS,)
-TABLES = (BENCHMARK_VARIANCE,)
+TABLES = (BENCHMARK_VARIANCE, BENCHMARK_RESULTS, BENCHMARK_CAUSES)

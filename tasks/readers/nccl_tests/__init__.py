@@ -14,6 +14,7 @@ from .collectives import identify
 from .document import has_document, read_document
 from .log import has_log
 from .records import has_csv, has_records, read_csv, read_records
+from .software import listed
 from .writers import read_log
 
 _NOTHING_MEASURED = Measurement._make([None] * len(Measurement._fields))
@@ -75,6 +76,10 @@ def _describe(benchmark: Benchmark) -> tuple[About, dict[str, object]]:
         "rank_count": benchmark.rank_count,
         "is_failed": benchmark.is_failed,
         "has_wrong_values": benchmark.has_wrong_values,
+        "failed_host": benchmark.failure and benchmark.failure.host,
+        "failure_cause": benchmark.failure and benchmark.failure.cause,
+        "libraries": listed(benchmark.libraries, " "),
+        "tuning": listed(benchmark.tuning, "#"),
     }
     about = About(
         node=hosts[0] if len(hosts) == 1 else None,
@@ -99,12 +104,12 @@ def _tell_apart(captures: list[Capture]) -> None:
 
 
 def _stops(benchmarks: list[Benchmark]) -> list[str]:
-    stopped = [it for it in benchmarks if not it.measurements or not it.is_finished]
+    stopped = [it for it in benchmarks if not it.measurements or it.has_stopped]
     if not stopped:
         return []
     first = stopped[0]
     when = "before its end" if first.measurements else "before it measured anything"
-    cause = first.error or "no error is printed, so it hung, was killed, or the file is cut"
+    cause = first.failure.cause if first.failure else "no error is printed, so it hung, was killed, or the file is cut"
     others = f"; so did {counted(len(stopped) - 1, 'later run')}" if stopped[1:] else ""
     return [f"the run at line {first.line_number} stopped {when} ({cause}): rerun it with NCCL_DEBUG=INFO{others}"]
 
@@ -122,4 +127,4 @@ def _notes(benchmarks: list[Benchmark]) -> list[str]:
     return notes
 
 
-READER = Reader("nccl_tests", 2, "nccl_tests", _recognises, _read)
+READER = Reader("nccl_tests", 3, "nccl_tests", _recognises, _read)

@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from ..contract import Process
+from .failures import Failure
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
@@ -50,8 +51,10 @@ class Benchmark:
     started_at: datetime | None = None
     ended_at: datetime | None = None
     is_finished: bool = False
-    error: str | None = None
-    failed_hosts: set[str] = field(default_factory=set)  # those that printed an error
+    is_excerpt: bool = False  # a table without the lines around it, so its end says nothing of the run's
+    failures: dict[Failure, None] = field(default_factory=dict)  # in the order of their first lines
+    libraries: dict[str, str] = field(default_factory=dict)
+    tuning: dict[str, str] = field(default_factory=dict)
     is_out_of_bounds: bool = False
     is_mixed: bool = False  # with others that printed at the same time, so nobody knows whose rows are whose
 
@@ -59,7 +62,17 @@ class Benchmark:
     def hosts(self) -> set[str]:
         """Those that it lists. A run that died before it listed any is known by those that printed an error."""
         listed = {process.node for process in self.ranks.values() if process.node}
-        return listed if listed or self.measurements or self.is_mixed else self.failed_hosts
+        if listed or self.measurements or self.is_mixed:
+            return listed
+        return {failure.host for failure in self.failures if failure.host}
+
+    @property
+    def failure(self) -> Failure | None:
+        return max(self.failures, key=lambda failure: failure.weight, default=None)
+
+    @property
+    def has_stopped(self) -> bool:
+        return not self.is_finished and (not self.is_excerpt or bool(self.failures))
 
     @property
     def has_wrong_values(self) -> bool | None:
@@ -69,7 +82,7 @@ class Benchmark:
 
     @property
     def is_failed(self) -> bool:
-        return bool(self.error or self.has_wrong_values or not self.is_finished)
+        return bool(self.failures or self.has_wrong_values or self.has_stopped)
 
     def count_ranks(self, groups: Counter[object], total: int) -> None:
         """With NCCL_TESTS_SPLIT, each group of ranks runs the collective by itself."""

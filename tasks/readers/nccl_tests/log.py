@@ -11,6 +11,7 @@ from ..numbers import NANOSECONDS_PER
 from ..placement import host_name, moment_in, pci_address
 from .benchmark import Benchmark, Measurement, number, reduce_op, whole
 from .failures import Failure, failure_in
+from .software import libraries_in, tuning_in
 
 LINE_LENGTH = 2000
 _WHOLE_ENDINGS = (" ", " 0", "N/A", "OK", "FAILED")
@@ -29,6 +30,7 @@ _VALUE = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?\*?|N/A|-?inf|-?nan")
 _SETTING = re.compile(r"(nThreads?|nGpus|warmup iters|agg iters|iters|validation|graph):? (\d+)")
 _VERSION = re.compile(r"(nccl-tests|nccl-library)(?: version |=)(\S+)")
 _MENTION = re.compile(r"\b([a-z_]{1,30})_perf(?:_mpi)?\b")
+_SOFTWARE = re.compile(r"CCL version|CCL_|FI_|UCX_|nccl-library|aws-ofi-nccl")
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values *: *(\d+) (OK|FAILED)")
 _AVERAGE = re.compile(r"Avg bus bandwidth *: *(\S+)\s")
 # What a run prints before its table, in order. One that comes out of turn begins the next run.
@@ -74,6 +76,8 @@ class Log:
     _hosts: set[str] = field(default_factory=set)
     _places: dict[tuple[str, str], tuple[str | None, str | None]] = field(default_factory=dict)  # as printed, and read
     _mention: str | None = None
+    _libraries: dict[str, str] = field(default_factory=dict)  # as last stated: they hold for the runs that follow
+    _tuning: dict[str, str] = field(default_factory=dict)
 
     def scan(self, printed: str, line_number: int, is_unfinished: bool = False) -> None:
         line = self._without_debug(printed) if "CCL " in printed and " failure " not in printed else printed
@@ -84,12 +88,21 @@ class Log:
         was_open = self.open_run if moment else None
         if line:
             self._scan(line, line_number)
+        if _SOFTWARE.search(printed):
+            self._note_software(printed)
         if moment and (run := self.open_run or was_open):
             run.started_at, run.ended_at = run.started_at or moment, moment
 
     @property
     def open_run(self) -> Benchmark | None:
         return self.benchmarks[-1] if self.benchmarks and not self.benchmarks[-1].is_finished else None
+
+    def _note_software(self, line: str) -> None:
+        self._libraries = self._libraries | libraries_in(line)
+        self._tuning = self._tuning | tuning_in(line)
+        # What follows a table that was cut short is the next run's.
+        if (run := self.open_run) and not self._rows and not run.failures:
+            run.libraries, run.tuning = self._libraries, self._tuning
 
     def _without_debug(self, line: str) -> str:
         """NCCL logs in the middle of a row, straight after a number. Only the hosts' names tell where that ends."""
@@ -120,9 +133,7 @@ class Log:
     def _add_failure(self, failure: Failure, line_number: int) -> None:
         if not self.benchmarks or (self.benchmarks[-1].is_finished and not self.benchmarks[-1].is_failed):
             self._begin(line_number)
-        benchmark = self.benchmarks[-1]
-        benchmark.error = benchmark.error or failure.cause
-        benchmark.failed_hosts.update(filter(None, [failure.host]))
+        self.benchmarks[-1].failures[failure] = None
 
     def _comment(self, line: str, line_number: int) -> bool:
         if _OPENING.search(line):
@@ -155,11 +166,20 @@ class Log:
         if not self.benchmarks or stage <= self._stage or self.benchmarks[-1].is_finished:
             self._begin(line_number)
         self._stage = stage
+        self.benchmarks[-1].is_excerpt &= stage == _TABLE
         return self.benchmarks[-1]
 
     def _begin(self, line_number: int) -> None:
         self.close()
-        self.benchmarks.append(Benchmark(line_number, mentioned_test=self._mention))
+        self.benchmarks.append(
+            Benchmark(
+                line_number,
+                mentioned_test=self._mention,
+                is_excerpt=True,
+                libraries=self._libraries,
+                tuning=self._tuning,
+            )
+        )
         self._stage, self._columns, self._rows, self._groups, self._mention = _TABLE, _Columns(), [], {}, None
 
     def _add_rank(self, match: re.Match[str], line_number: int) -> None:

@@ -19,6 +19,8 @@ _LABEL = re.compile(
 _INNER_TAG = re.compile(
     r"(\[(?:[\w@.-]{1,100}+,\d{1,7}\](?:\[[\w.:-]{1,100}\])?<std(?:out|err)>:|(?<=\w\[)\d{1,7}\] ))"
 )
+# What `mpirun --timestamp-output` puts before each tag. It runs into the number before it.
+_TAG_TIME = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4}(?=\[|<std)")
 
 
 def read_log(content: Content) -> tuple[list[Benchmark], list[str]]:
@@ -51,6 +53,8 @@ def _writes(line: str) -> list[tuple[str, str]]:
     """Each writer's label and its part of the line."""
     if not line or line.isspace():
         return []
+    if "<std" in line:
+        line = _TAG_TIME.sub("", line)
     label, cut, body = "", 0, line
     if line[0] != "#":  # which begins no prefix
         time = _TIME.match(line)
