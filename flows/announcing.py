@@ -1,12 +1,12 @@
 """Tells people and monitors what a call found. Nothing here fails the ingestion."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..tasks.dataset.commit import Dataset
 from ..tasks.dataset.logbook import SourceOutcome
 from ..tasks.errors import StorageError
-from ..tasks.serve.alerts import Change, changes_since, open_among, send_alerts
+from ..tasks.serve.alerts import Change, Told, changes_since, open_among, send_alerts
 from ..tasks.serve.listing import Finding, read_findings
 from ..tasks.serve.prometheus import write_metrics
 from .request import Request
@@ -33,19 +33,28 @@ def announce(dataset: Dataset, request: Request, sources: Sequence[SourceOutcome
     if request.command in _FLOWS:
         changes, told[_EVENTS] = changes_since(before.get(_EVENTS, {}), findings), open_among(findings)
     if request.command == "forget":
-        ids = {finding["finding_id"] for finding in findings}
-        told = {
-            audience: {own: about for own, about in known.items() if own in ids} for audience, known in told.items()
-        }
-    subjects = {finding["subject"] for finding in findings}
-    resolutions = [
-        own for own in dataset.manifest.resolutions if own.subject in subjects or request.command != "forget"
-    ]
-    if (told, resolutions) != (before, dataset.manifest.resolutions):
-        dataset.commit(announced=told, resolutions=resolutions)
+        _forget_records(dataset, findings, told)
+    elif told != before:
+        dataset.commit(announced=told)
     try:
         if request.metrics_file:
             write_metrics(request.metrics_file, findings, sources, dataset.manifest.last_success)
     except StorageError as error:
         warnings.append(f"The metrics could not be written: {error}")
     return Announced([finding for finding in findings if finding["is_open"]], changes, warnings)
+
+
+def _forget_records(dataset: Dataset, findings: Sequence[Finding], told: Mapping[str, Told]) -> None:
+    """What the manifest remembers of a finding goes with the finding, since it holds the subject's name."""
+    ids, subjects = ({finding[name] for finding in findings} for name in ("finding_id", "subject"))
+    # A resolution may be kept under a name that its subject no longer has.
+    resolved = {(finding["topic"], finding["last_date"]) for finding in findings if finding["is_resolved"]}
+    dataset.commit(
+        announced={audience: {key: known[key] for key in known if key in ids} for audience, known in told.items()},
+        resolutions=[
+            resolution
+            for resolution in dataset.manifest.resolutions
+            if resolution.subject in subjects or (resolution.topic, resolution.last_date) in resolved
+        ],
+        known_ids=[known for known in dataset.manifest.known_ids or () if known.finding_id in ids],
+    )

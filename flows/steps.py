@@ -1,6 +1,7 @@
 """The pipeline's steps. Each can be stopped anywhere and run again, and each result carries its counts."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from typing import Literal, NamedTuple
@@ -13,10 +14,12 @@ from ..tasks.dataset.index import Index
 from ..tasks.dataset.logbook import SourceOutcome
 from ..tasks.dataset.publish import Published, publish
 from ..tasks.dataset.verify import plan_repair
-from ..tasks.display import counted
+from ..tasks.display import counted, listed, shortened
+from ..tasks.errors import StorageError
 from ..tasks.identity.run_dates import is_plausible
 from ..tasks.serve.alerts import Change
 from ..tasks.serve.report.deliver import closing_words, deliver_report
+from ..tasks.serve.resolving import carried_over
 from ..tasks.sources.listing import SourceFile, list_sources
 from ..tasks.sources.sources import Source
 from ..tasks.workers import WorkerDied, Workers
@@ -66,6 +69,11 @@ def discover(request: Request) -> Discovered:
 
 def recover(dataset: Dataset, request: Request) -> Recovered:
     """Takes up the call's settings and this version's rules, and plans a repair if asked to."""
+    if dataset.manifest.known_ids is None:
+        dataset.update(known_ids=[])
+        with suppress(StorageError):  # Damaged findings are derived anew, with ids of their own.
+            resolutions, known_ids = carried_over(dataset.store, dataset.manifest.resolutions)
+            dataset.update(resolutions=resolutions, known_ids=known_ids)
     if request.repair:
         plan_repair(dataset)
     if dataset.manifest.identity != identity.VERSION:
@@ -92,6 +100,8 @@ def report(
     lines = [finding["headline"] for finding in still_open[:_FINDINGS_LISTED]]
     if more := still_open[_FINDINGS_LISTED:]:
         lines.append(f"`fleetprof findings` lists {len(more):,} more.")
+    if unlisted := [shortened(finding["subject"]) for finding in more if finding["should_drain"]]:
+        lines.append(f"Among those, {listed(unlisted)} should be drained.")
     held = sorted(day for day, own in dataset.manifest.days.items() if own.has_reports and is_plausible(day))
     touched = sorted(set(days).intersection(held))
     said: dict[Literal["notes", "warnings"], list[str]] = {"notes": lines, "warnings": warnings}

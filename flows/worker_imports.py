@@ -19,7 +19,7 @@ for _module in (
     "..tasks.dataset.plan",
     "..tasks.serve.warnings",
     "..tasks.serve.report.deliver",
-    "..tasks.serve.report.findings",
+    "..tasks.serve.report.notes",
 ):
     import_module(_module, __package__)
 gc.freeze()  # The collector then neither scans the modules nor makes each worker copy their pages.

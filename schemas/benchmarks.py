@@ -1,6 +1,6 @@
 """Collective benchmarks (nccl-tests and rccl-tests), and how they vary from run to run."""
 
-from .common import COLLECTIVE, GPU_NAME, NODE, RUN_ID, Facts
+from .common import CLUSTER, COLLECTIVE, GPU_NAME, JOB, NODE, RUN_ID, TEAM, Facts
 from .declare import Column, Table
 
 # The values of `failure_cause` with which a GPU states its own fault.
@@ -17,7 +17,9 @@ _IN_PLACE = Column("in_place", "bool", "The send and receive buffers are the sam
 _RANK_COUNT = Column("rank_count", "int64", "Ranks that took part.")
 _NODE_COUNT = Column("node_count", "int64", "Hosts that took part.")
 _HOSTS = Column("hosts", "string", "The run's hosts, comma-separated, in natural order.")
-_IS_FAILED = Column("is_failed", "bool", "The run reported an error or wrong values, or stopped before its end.")
+_IS_FAILED = Column(
+    "is_failed", "bool", "It reported an error or wrong values, or stopped early; null for a table cut out of a log."
+)
 _HAS_WRONG_VALUES = Column(
     "has_wrong_values", "bool", "The run found wrong results at some size; null if it did not check."
 )
@@ -74,6 +76,10 @@ BENCHMARK_RESULTS = Table(
         Column("busbw_gbps", "double", "Bus bandwidth at that size; null for a failed run."),
         Column("busbw_ratio", "double", "Its hosts' best such result that day, over what like runs on others reach."),
         Column("is_slow", "bool", "That ratio is beyond the usual spread; null where there is no like run."),
+        Column("peer_count", "int64", "The other sets of hosts that it is compared with."),
+        JOB,
+        TEAM,
+        CLUSTER,
     ),
 )
 

@@ -1,17 +1,18 @@
 """What to fix, and the evidence for it."""
 
-from .common import CLUSTER, JOB, NODE, RANK, RUN_ID, TEAM
-from .declare import PERIOD, Column, Table
+from .common import CLUSTER, JOB, NODE, RANK, REPORT_ID, RUN_ID, TEAM
+from .declare import PERIOD, RUN_DATE, Column, Table
 
 FINDING_ID = Column("finding_id", "string", "Identifies the episode; the same in every rerun.")
-SUBJECT = Column("subject", "string", "The node, the job or the source.")
-TOPIC = Column("topic", "string", "`node` or `source`, whatever the kind; for a job, the kind.")
-CHECK = Column(
-    "check_name",
-    "string",
-    "Of a node: `straggler`, `bandwidth`, `benchmark`, `snapshot`, `xid` or `culprit`. "
-    "Of a job: `late_rank`, `imbalance`, `idle`, `transport` or `hang`.",
+SUBJECT = Column("subject", "string", "The node, job, cluster, software or source that it is about.")
+TOPIC = Column("topic", "string", "`node` or `source`, whatever the kind; otherwise the kind.")
+CHECK = Column("check_name", "string", "The check, such as `straggler`, `xid`, `throttling` or `hang`.")
+STRENGTH = Column(
+    "strength", "string", "`stated` by the hardware or its driver, `measured` on the subject alone, or `shared`."
 )
+_SEEN_ON = Column("seen_on", "date", "The day on which it happened; the run's date where the content does not say.")
+_LAST_SEEN_AT = Column("last_seen_at", "timestamp", "Time of its latest evidence; midnight if that states only a day.")
+_LAST_UPTIME = Column("last_uptime_ns", "int64", "Where that evidence has no clock time: its time since boot.")
 GPU = Column(
     "gpu", "string", "The GPU's PCI address, else its UUID, else its index; null unless the evidence names one."
 )
@@ -30,12 +31,34 @@ SYMPTOMS = Table(
         Column("detail", "string", "What was seen, in a few words."),
         Column("lost_share", "double", "The share of the job's step that it costs."),
         Column("is_shared", "bool", "Other nodes took part, and any of them may be the one at fault."),
+        STRENGTH,
+        Column("ratio", "double", "For a slow benchmark: its bandwidth over that of like runs."),
+        _SEEN_ON,
+        Column("seen_at", "timestamp", "When it happened, where the content says."),
+        Column("uptime_ns", "int64", "When it happened, in time since boot, where a kernel log says."),
+        Column("observations", "int64", "The samples behind it that count towards confirming a finding; may be 0."),
+        Column("cleared_by", "string", "The checks whose passes clear it, comma-separated."),
+        Column("tested", "string", "The GPU or the test that such a pass must have covered; null for any."),
+        Column("is_over", "bool", "Its own log shows that it has ended."),
+        Column("checked_count", "int64", "The subjects of its cluster that had this check on that day."),
+        Column("is_job_named", "bool", "A label states the job's name, which is otherwise a guess from the path."),
+        Column("signature", "string", "The run's `signature`, which tells programs apart."),
+        TEAM,
+        CLUSTER,
     ),
 )
 PASSED_CHECKS = Table(
     "passed_checks",
     "One row per date, subject and check that showed nothing wrong. Three such runs close a finding.",
-    (SUBJECT, CHECK, Column("run_count", "int64", "Runs that passed.")),
+    (
+        SUBJECT,
+        CHECK,
+        Column("run_count", "int64", "Runs that passed."),
+        _SEEN_ON.meaning("The day of those runs. A file that spans several days has a row for each."),
+        _LAST_SEEN_AT.meaning("Time of the latest, where the content says."),
+        Column("tested", "string", "The GPUs or tests that they covered, comma-separated."),
+        CLUSTER,
+    ),
 )
 
 FINDINGS = Table(
@@ -43,20 +66,15 @@ FINDINGS = Table(
     "One row per episode: one subject, and one thing to do.",
     (
         FINDING_ID,
-        Column(
-            "kind",
-            "string",
-            "`slow_node`, `gpu_fault`, `hanging_node`, `failed_benchmark`; `regression`, `unbalanced_job`, "
-            "`slow_rank`, `idle_gpus`, `socket_fallback`, `hang`; `unreadable_source` or `silent_source`.",
-        ),
+        Column("kind", "string", "Such as `gpu_fault`, `slow_node` or `regression`. The manual lists them all."),
         SUBJECT,
         TOPIC,
-        Column("is_open", "bool", "It has not been resolved, and three healthy runs have not followed it."),
+        Column("is_open", "bool", "It has not been resolved, and no later check has cleared it."),
         Column("is_stale", "bool", "It is open, but its subject has not been checked in the dataset's last 7 days."),
         Column("severity", "string", "`act` where the evidence is confirmed, else `watch`."),
         Column("should_drain", "bool", "It is open, and the evidence against this machine is confirmed."),
-        Column("first_date", "date", "Run date of its first evidence."),
-        Column("last_date", "date", "Run date of its latest evidence."),
+        Column("first_date", "date", "The day on which its first evidence happened."),
+        Column("last_date", "date", "The day of its latest evidence."),
         Column("headline", "string", "What is wrong, in a sentence."),
         Column("action", "string", "What to do."),
         Column("lost_gpu_hours", "double", "What it has cost, where the scheduler or a log gives the job's hours."),
@@ -75,6 +93,10 @@ FINDINGS = Table(
         Column("latest_run_id", "string", "The run of its latest evidence; joins `runs`."),
         Column("is_resolved", "bool", "Someone closed it with `fleetprof resolve`."),
         Column("note", "string", "What they noted."),
+        STRENGTH.meaning("Of its strongest evidence: `stated`, `measured` or `shared`."),
+        _LAST_SEEN_AT,
+        _LAST_UPTIME,
+        Column("closed_on", "date", "The day on which a check cleared it; null if none has."),
     ),
     partition=PERIOD,
 )
@@ -86,20 +108,37 @@ FINDING_RUNS = Table(
         RUN_ID,
         Column("evidence_date", "date", "The run's date."),
         RANK.meaning("The rank that it is about."),
+        Column("lost_share", "double", "The share of that run's step that it costs."),
     ),
     partition=PERIOD,
 )
 
+# Which finding a record is about. The report and the rank let it follow a subject that gets another name.
+_REFERENCE = (
+    TOPIC,
+    SUBJECT,
+    CLUSTER,
+    JOB,
+    RANK,
+    REPORT_ID.meaning("A report of the finding's latest run."),
+    RUN_DATE,
+    Column("last_date", "date", "The day of its latest evidence."),
+)
 RESOLUTIONS = Table(
     "resolutions",
-    "The findings that users have closed, as derivations receive them.",
+    "The findings that users have closed, as derivations receive them. Evidence up to their time is settled.",
     (
-        TOPIC,
-        SUBJECT,
-        Column("last_date", "date", "Evidence up to this date is settled."),
+        *_REFERENCE,
+        _LAST_SEEN_AT,
+        _LAST_UPTIME,
         Column("is_accepted", "bool", "For a regression: its level is the new normal."),
         Column("note", "string", "What they noted."),
     ),
+)
+KNOWN_IDS = Table(
+    "known_ids",
+    "The ids that findings had when the dataset was upgraded, which tickets may quote.",
+    (*_REFERENCE, FINDING_ID, Column("first_date", "date", "The run date of its first evidence.")),
 )
 
 TABLES = (FINDINGS, FINDING_RUNS, SYMPTOMS, PASSED_CHECKS)

@@ -1,6 +1,6 @@
 """The fleet over time: each node's days, and each job's runs against its earlier ones."""
 
-from .common import BASIS, GPU_NAME, JOB, MODEL, NODE, RUN_ID
+from .common import BASIS, CLUSTER, GPU_NAME, JOB, MODEL, NODE, RUN_ID, TEAM
 from .declare import Column, Table
 from .runs import CAPTURED_AT, FORMAT
 
@@ -70,9 +70,13 @@ NODE_HEALTH = Table(
         Column("benchmark", "string", "The test, size and scale of the figures below: where the node compares worst."),
         Column("benchmark_node_count", "int64", "Hosts in that test. Above 1, another of them may be the slow one."),
         Column("busbw_gbps", "double", "The node's best bus bandwidth in that test."),
-        Column("peer_busbw_gbps", "double", "Median of the other nodes that ran that test on the same GPU model."),
+        Column(
+            "peer_busbw_gbps", "double", "Median of the other nodes that ran that test with the same GPUs and software."
+        ),
         Column("busbw_ratio", "double", "`busbw_gbps` over `peer_busbw_gbps`; null with no comparable node."),
         Column("peer_node_count", "int64", "Those other nodes."),
+        CLUSTER.meaning("The node's cluster. A node is a host name within its cluster."),
+        TEAM.meaning("The `team` label of its runs; null where they have none, or several."),
     ),
 )
 

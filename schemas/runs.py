@@ -86,6 +86,12 @@ RUNS = Table(
         *_BALANCE,
         Column("idle_share", "double", "The share of the mean step in which the GPU waits for the host."),
         Column("logged_ns", "int64", "The time of all steps that the job's log covers."),
+        Column(
+            "signature",
+            "string",
+            "Its format, then short hashes of its five largest kernels or commonest recorded calls. Runs of one "
+            "program share most of them.",
+        ),
     ),
 )
 

@@ -1,6 +1,7 @@
 """Makes users' text and figures fit to show: escaped, rounded and in order."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -41,6 +42,13 @@ def percent(share: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[object], most: int = 4) -> str:
+    """As in `a, b and c`, or `a, b, c, d and 7 more`."""
+    names = [str(item) for item in items[:most]]
+    last = f"{len(items) - most:,} more" if len(items) > most else names.pop()
+    return f"{', '.join(names)} and {last}" if names else last
 
 
 @lru_cache(maxsize=65536)

@@ -1,6 +1,7 @@
 """The commands that change nothing in a dataset."""
 
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -21,16 +22,23 @@ def findings(
     drain: Annotated[
         bool, typer.Option("--drain", help="Only print the nodes to drain, as a Slurm host list.")
     ] = False,
+    cluster: Annotated[str | None, typer.Option(metavar="NAME", help="Only those of this cluster.")] = None,
     s3_endpoint: given.S3Endpoint = None,
     config: given.Defaults = None,
 ) -> None:
-    """List what to fix, the most costly first."""
-    from ...tasks.serve.listing import finding_lines, host_list, read_findings
+    """List what to fix, the most urgent first."""
+    from ...tasks.serve.listing import finding_lines, nodes_to_drain, read_findings
 
-    found = [own for own in read_findings(existing(dataset, config, s3_endpoint)) if own["is_open"] or show_all]
-    print(
-        host_list(own["subject"] for own in found if own["should_drain"]) if drain else "\n".join(finding_lines(found))
-    )
+    store = existing(dataset, config, s3_endpoint)
+    found = [
+        finding
+        for finding in read_findings(store)
+        if (finding["is_open"] or show_all) and cluster in (None, finding["cluster"])
+    ]
+    if drain:
+        print(nodes_to_drain(store, found, partial(print, "Warning:", file=sys.stderr), cluster is not None))
+    else:
+        print("\n".join(finding_lines(found)))
 
 
 @app.command()

@@ -23,7 +23,7 @@ def resolve(
     config: given.Defaults = None,
 ) -> None:
     """Close a finding until newer evidence comes."""
-    from ...tasks.serve.listing import resolution_of
+    from ...tasks.serve.resolving import resolution_of
     from ..request import Request
 
     store = existing(dataset, config, s3_endpoint)

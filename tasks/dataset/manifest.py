@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import pyarrow as pa
 
-from ...schemas.findings import RESOLUTIONS
+from ...schemas.findings import KNOWN_IDS, RESOLUTIONS
 from ..errors import NotFound, PipelineError
 from ..extract.report import StoredAt
 from ..options import Rules
@@ -71,12 +71,27 @@ class OpenRun(msgspec.Struct, frozen=True):
     version: str
 
 
-class Resolution(msgspec.Struct, frozen=True):
+class FindingReference(msgspec.Struct, frozen=True, kw_only=True):
     topic: str
     subject: str
     last_date: date
+    cluster: str | None = None
+    job: str | None = None
+    rank: int | None = None
+    report_id: str | None = None
+    run_date: date | None = None
+
+
+class Resolution(FindingReference, frozen=True, kw_only=True):
     is_accepted: bool
     note: str | None
+    last_seen_at: datetime | None = None
+    last_uptime_ns: int | None = None
+
+
+class KnownId(FindingReference, frozen=True, kw_only=True):
+    finding_id: str
+    first_date: date
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -96,11 +111,15 @@ class Manifest(msgspec.Struct, frozen=True):
     has_litter: bool = False  # a run ended early, and may have left objects that nothing names
     last_success: float | None = None  # when a call last read all of its sources, in seconds since 1970
     resolutions: list[Resolution] = []
+    known_ids: list[KnownId] | None = None  # None until the findings of an earlier release have been carried over
     announced: dict[str, dict[str, str]] = {}  # by audience, the open findings that it knows of, with their subjects
 
     def tables(self) -> dict[str, pa.Table]:
         """What users have said, as derivations receive it."""
-        return {RESOLUTIONS.name: RESOLUTIONS.from_rows(map(msgspec.structs.asdict, self.resolutions))}
+        return {
+            RESOLUTIONS.name: RESOLUTIONS.from_rows(map(msgspec.structs.asdict, self.resolutions)),
+            KNOWN_IDS.name: KNOWN_IDS.from_rows(map(msgspec.structs.asdict, self.known_ids or ())),
+        }
 
 
 def read_manifest(store: Store) -> tuple[Manifest, str | None]:

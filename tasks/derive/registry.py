@@ -10,9 +10,12 @@ from .derivation import Derivation, Scope, in_order
 
 _MODULES = (
     "balance",
-    "benchmark_variance",
+    "benchmarks.causes",
+    "benchmarks.results",
+    "benchmarks.variance",
     "collectives",
     "findings",
+    "findings.checks",
     "gpu_faults",
     "graph_skew",
     "hangs",
@@ -27,7 +30,6 @@ _MODULES = (
     "scheduler_jobs",
     "steps",
     "stragglers",
-    "symptoms",
     "unprofiled_skew",
 )
 

@@ -1,6 +1,6 @@
 """Flags the runs that are worse than the earlier runs of their series."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from .derivation import Derivation
 
 WINDOW_DAYS = 90
 BASELINE_RUNS = 20
+_MORE_IS_BETTER = "busbw_gbps"
 _ROWS_AT_ONCE = 50_000
 _ROUNDING = 1e-9  # so that a move of exactly the threshold counts
 _ROW_KEY = ("run_date", "run_id", "metric", "subject")
@@ -28,21 +29,21 @@ Mask = NDArray[np.bool_]
 class _History(NamedTuple):
     """Measurements in order of time within each series, metric and subject.
 
-    The earlier runs of the one at some place are those from its `oldest` up to, not including, its `own`.
+    The earlier runs of the one at some place are those from its `oldest` up to, not including, its `end`.
     """
 
     source_row: Integers
     day: Integers
     value: Floats
     worse: Floats  # 1 where more is worse, else -1
-    own: Integers
+    end: Integers
     oldest: Integers
 
 
 def regressions(metrics: pa.Table, dates: Sequence[date], thresholds: Thresholds) -> pa.Table:
     """The flagged runs of `dates`, with their `run_date`. `metrics` also covers the `WINDOW_DAYS` before each."""
     history = _in_order(metrics)
-    has_baseline = history.own - history.oldest >= max(thresholds.regression_min_runs, 2)
+    has_baseline = history.end - history.oldest >= max(thresholds.regression_min_runs, 2)
     judged = np.flatnonzero(has_baseline & np.isin(history.day, np.array(dates, "datetime64[D]").astype(np.int64)))
     flagged = [_DATED.empty()]
     for start in range(0, len(judged), _ROWS_AT_ONCE):
@@ -51,6 +52,16 @@ def regressions(metrics: pa.Table, dates: Sequence[date], thresholds: Thresholds
         measured = {name: rows[name] for name in _DATED.schema.names if name in rows.column_names}
         flagged.append(_DATED.from_columns(**measured, **verdicts))
     return pa.concat_tables(flagged).sort_by([(name, "ascending") for name in _ROW_KEY]).combine_chunks()
+
+
+def worsening(metric: str, value: float, baseline: float) -> float:
+    """The change from the baseline, positive where it is for the worse."""
+    return (value / baseline - 1) * (-1 if metric == _MORE_IS_BETTER else 1)
+
+
+def is_still_worse(change: float, flag: Mapping[str, Any], least_change: float) -> bool:
+    """Whether a later run's change continues a flagged one. It may shrink to half, so that noise does not end it."""
+    return bool(change >= min(least_change, max(abs(flag["change"]) / 2, 3 * flag["noise"])))
 
 
 def _in_order(metrics: pa.Table) -> _History:
@@ -69,8 +80,8 @@ def _in_order(metrics: pa.Table) -> _History:
         source_row=order,
         day=day[order],
         value=metrics["value"].to_numpy()[order],
-        worse=np.where(pc.equal(metrics["metric"], "busbw_gbps").to_numpy(), -1.0, 1.0)[order],
-        own=np.maximum.accumulate(np.arange(len(order)) * is_later),
+        worse=np.where(pc.equal(metrics["metric"], _MORE_IS_BETTER).to_numpy(), -1.0, 1.0)[order],
+        end=np.maximum.accumulate(np.arange(len(order)) * is_later),
         oldest=np.searchsorted(track_day, track_day - WINDOW_DAYS),
     )
 
@@ -84,7 +95,7 @@ def _numbered(values: pa.ChunkedArray) -> Integers:
 def _judge(history: _History, places: Integers, thresholds: Thresholds) -> tuple[Integers, dict[str, NDArray[Any]]]:
     """The flagged among `places`, and their verdicts' columns. In the matrices, the latest earlier run comes first."""
     steps_back = np.arange(1, max(BASELINE_RUNS, thresholds.regression_min_runs) + 1)
-    earlier_places = history.own[places, None] - steps_back
+    earlier_places = history.end[places, None] - steps_back
     is_known = earlier_places >= history.oldest[places, None]
     earlier = np.where(is_known, history.value[earlier_places.clip(0)], np.nan)
     baseline = np.nanmedian(earlier, axis=1)
@@ -99,7 +110,7 @@ def _judge(history: _History, places: Integers, thresholds: Thresholds) -> tuple
     margin = 4 + 10 / (run_count - ongoing_count).clip(1)
     is_flagged = (worse * change >= least_change) & (worse * np.log1p(change) > margin * noise)
 
-    onset = np.where(ongoing_count > 0, history.own[places] - ongoing_count, places)
+    onset = np.where(ongoing_count > 0, history.end[places] - ongoing_count, places)
     verdicts = {
         "baseline": baseline,
         "change": change,

@@ -46,7 +46,7 @@ WITH kernels AS (
     SELECT run_id, median(busbw_gbps) AS busbw_gbps,
         concat_ws(', ', coalesce(test_name, collective), format_bytes(size_bytes), dtype, rank_count || ' ranks')
             AS subject
-    FROM collective_benchmarks WHERE is_failed IS NOT TRUE AND busbw_gbps > 0
+    FROM collective_benchmarks WHERE is_failed IS NOT TRUE AND has_wrong_values IS NOT TRUE AND busbw_gbps > 0
     GROUP BY run_id, test_name, collective, dtype, rank_count, size_bytes
     QUALIFY size_bytes >= {_LEAST_MESSAGE_BYTES}
         OR size_bytes = max(size_bytes) OVER (PARTITION BY run_id, test_name, collective, dtype, rank_count)

@@ -28,6 +28,16 @@ WITH kernels AS (
         SELECT *, coalesce(step - lag(step) OVER (PARTITION BY run_id, report_id ORDER BY step), 1) AS covered
         FROM logged_steps
     ) GROUP BY ALL
+), work AS (
+    SELECT run_id::VARCHAR AS run_id, 1 AS preference, kernel::VARCHAR AS name, sum(total_ns) AS weight
+    FROM kernel_stats WHERE category <> 'communication' GROUP BY ALL
+    UNION ALL
+    SELECT run_id::VARCHAR, 2, concat_ws(' ', operation, inputs), count(*) FROM recorded_calls GROUP BY ALL
+), signatures AS (
+    SELECT run_id, string_agg(left(md5(name), 6), ' ' ORDER BY name) AS hashes
+    FROM (FROM work QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY preference, weight DESC, name) <= 5
+        AND preference = min(preference) OVER (PARTITION BY run_id))
+    GROUP BY run_id
 ), mean_steps AS ({MEAN_STEPS})
 SELECT runs.* REPLACE (
     kernels.launches::BIGINT AS launches,
@@ -42,16 +52,18 @@ SELECT runs.* REPLACE (
     mean_steps.bottleneck AS bottleneck,
     mean_steps.idle_cause AS idle_cause,
     ratio(host_ns, host_ns + compute_ns + exposed_comm_ns + exposed_memory_ns + other_work_ns) AS idle_share,
-    try_cast(logs.logged_ns AS BIGINT) AS logged_ns
+    try_cast(logs.logged_ns AS BIGINT) AS logged_ns,
+    format || ' ' || hashes AS signature
 )
 FROM runs LEFT JOIN kernels USING (run_id, is_replayed) LEFT JOIN verdicts USING (run_id)
     LEFT JOIN mean_steps USING (run_id) LEFT JOIN balance USING (run_id) LEFT JOIN logs USING (run_id)
+    LEFT JOIN signatures USING (run_id)
 """
-_INPUTS = ("kernel_stats", "rank_skew", "steps", "logged_steps", BALANCE.name)
+_INPUTS = ("kernel_stats", "rank_skew", "steps", "logged_steps", "recorded_calls", BALANCE.name)
 
 
 def with_headlines(runs: pa.Table, *inputs: pa.Table) -> pa.Table:
     return RUNS.conform(sql(_HEADLINES, runs=runs, **dict(zip(_INPUTS, inputs, strict=True))))
 
 
-DERIVATION = Derivation("runs", "run", (STATED_RUNS, *_INPUTS), (RUNS,), with_headlines, version=2)
+DERIVATION = Derivation("runs", "run", (STATED_RUNS, *_INPUTS), (RUNS,), with_headlines, version=3)

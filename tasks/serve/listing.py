@@ -1,25 +1,25 @@
 """The table `findings`, as people read it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 from ...schemas.findings import FINDINGS
 from ..dataset.files import WHOLE, file_name, read_file
-from ..dataset.manifest import FORMAT_VERSION, Resolution, read_manifest
-from ..display import counted, printable
-from ..errors import PipelineError, WrongCall
+from ..dataset.manifest import FORMAT_VERSION, read_manifest
+from ..display import counted, printable, shortened
 from ..storage.store import Store
 
 Finding = Mapping[str, Any]
 
-_NOTE_LENGTH = 2000
+# To Slurm, ALL means every node. The other words stand in for a name that was not known.
+_HOST_NAME = re.compile(r"(?!(?:all|localhost|none|null|unknown|\d+)$)[a-z0-9][\w.-]{0,252}", re.ASCII | re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 
 
 def read_findings(store: Store) -> list[Finding]:
-    """The open ones first, and the most costly first among them."""
+    """In the order in which an operator works through them."""
     manifest, name = read_manifest(store)[0], file_name(FINDINGS, WHOLE, WHOLE)
     if manifest.format_version < FORMAT_VERSION:
         from .query.database import open_database, rows_of
@@ -30,22 +30,9 @@ def read_findings(store: Store) -> list[Finding]:
     return rows
 
 
-def resolution_of(store: Store, finding_id: str, note: str | None, is_accepted: bool) -> tuple[Resolution, str]:
-    """With the finding's headline."""
-    finding = next((own for own in read_findings(store) if own["finding_id"] == finding_id), None)
-    if finding is None or not finding["is_open"]:
-        raise WrongCall(f"no open finding has the id {finding_id!r}: `fleetprof findings` lists them")
-    if is_accepted and finding["kind"] != "regression":
-        raise WrongCall(f"--accept is for regressions, and {finding_id} is of the kind {finding['kind']}")
-    text = note and printable(note)[:_NOTE_LENGTH]
-    return Resolution(finding["topic"], finding["subject"], finding["last_date"], is_accepted, text), finding[
-        "headline"
-    ]
-
-
 def cost_in_words(finding: Finding) -> str:
     if hours := finding["lost_gpu_hours"]:
-        whose = f", which names {finding['owner']} as the owner" * bool(finding["owner"])
+        whose = f", which names {finding['owner']} as the owner" if finding["owner"] else ""
         return f"It has cost {_figure(hours)} GPU-hours in the jobs timed by the {finding['cost_basis']}{whose}."
     return (
         f"It costs {_figure(rate)} GPU-hours for each hour that the job runs." if (rate := finding["lost_gpus"]) else ""
@@ -55,7 +42,8 @@ def cost_in_words(finding: Finding) -> str:
 def finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
     for finding in findings:
         state = finding["severity"] if finding["is_open"] else "resolved" if finding["is_resolved"] else "closed"
-        yield f"{finding['finding_id']}  {state}{', stale' * finding['is_stale']}  {finding['kind']}"
+        state += ", stale" if finding["is_stale"] else ""
+        yield printable("  ".join(filter(None, [finding["finding_id"], state, finding["kind"], finding["cluster"]])))
         details = (
             finding["headline"],
             cost_in_words(finding),
@@ -67,12 +55,35 @@ def finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
     yield counted(sum(finding["is_open"] for finding in findings), "open finding")
 
 
+def nodes_to_drain(
+    store: Store, findings: Sequence[Finding], warn: Callable[[str], None], is_of_one_cluster: bool
+) -> str:
+    """As a host list, without any name for which Slurm could drain another machine than the one that is meant."""
+    names = {finding["subject"] for finding in findings if finding["should_drain"]}
+    for name in sorted(name for name in names if not _HOST_NAME.fullmatch(name)):
+        warn(f"{shortened(name)!r} should be drained, but is left out: it is not a host's name.")
+        names.remove(name)
+    for name in sorted(names & _in_several_clusters(store) if names and not is_of_one_cluster else ()):
+        warn(f"{name} should be drained, but is left out: several clusters have such a node. Give --cluster.")
+        names.remove(name)
+    return host_list(names)
+
+
+def _in_several_clusters(store: Store) -> set[str]:
+    from .query.database import open_database, rows_of
+
+    query = """
+    SELECT subject FROM (SELECT subject, cluster FROM passed_checks UNION SELECT subject, cluster FROM symptoms)
+    GROUP BY subject HAVING count(cluster) > 1
+    """
+    with open_database(store, needed=["passed_checks", "symptoms"]) as database:
+        return {row["subject"] for row in rows_of(database, query)}
+
+
 def host_list(nodes: Iterable[str]) -> str:
-    """In Slurm's notation, as in `gpu[001-003,007],login`. A name that a shell or Slurm would misread is refused."""
+    """In Slurm's notation, as in `gpu[001-003,007],login`."""
     names = sorted(set(nodes), key=lambda name: (name.rstrip("0123456789"), len(name), name))
-    if odd := [name for name in names if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII)]:
-        raise PipelineError(f"{odd[0]!r} is not a host's name, so it cannot be in a host list")
-    parts = ((own[1], own[2]) if (own := _NUMBERED.fullmatch(name)) else (name, "") for name in names)
+    parts = ((match[1], match[2]) if (match := _NUMBERED.fullmatch(name)) else (name, "") for name in names)
     lists = []
     for (prefix, width), same in groupby(parts, lambda part: (part[0], len(part[1]))):
         numbers = [number for _, number in same]

@@ -12,7 +12,7 @@ import pytest
 from fleetprof.tasks.serve.listing import read_findings
 from fleetprof.tasks.serve.query.output import run_query
 from fleetprof.tasks.serve.query.views import VIEWS
-from fleetprof.tasks.serve.report.findings import top_notes
+from fleetprof.tasks.serve.report.notes import top_notes
 from support.fleets import EXAMPLES, ROOT, ask, example_dataset, write_fleet
 from support.pipeline import all_rows, ingest, store_of
 
@@ -32,7 +32,7 @@ def test_the_kept_files_are_what_the_script_writes(tmp_path):
 
 def test_the_findings_tell_its_story():
     store = store_of(example_dataset())
-    node, ranks, regression, hang = (finding["headline"] for finding in read_findings(store))
+    node, regression, ranks, hang = (finding["headline"] for finding in read_findings(store))
     allreduce, model = top_notes(store, ["2026-10-12"])
     assert node.startswith("Node gpu-06 held back 2 different jobs")
     assert regression.startswith("Job chat has been worse since 2026-10-10: step time is up")

@@ -1,12 +1,14 @@
 """Simulated nights of kernel summaries, through the real derivations but with no files."""
 
+import json
 import random
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 import pyarrow as pa
 
-from fleetprof.schemas.findings import RESOLUTIONS
+from fleetprof.schemas.common import OWNERS
+from fleetprof.schemas.findings import KNOWN_IDS, RESOLUTIONS
 from fleetprof.schemas.kernels import KERNEL_TIMES
 from fleetprof.schemas.runs import RANKS, RUNS, STATED_RUNS
 from fleetprof.tasks.derive.derivation import derive
@@ -23,6 +25,36 @@ def night(number):
     return FIRST_NIGHT + timedelta(number)
 
 
+def findings_from(resolutions=(), **given):
+    """All tables, from the rows of run tables. A row gets its run's owners, and a run that is not given is made up."""
+    dated = [row for rows in given.values() for row in rows]
+    runs = {
+        row["run_id"]: {key: row.get(key) for key in (*OWNERS.schema.names, "run_date")}
+        for row in dated
+        if "run_id" in row
+    }
+    runs |= {row["run_id"]: row for row in given.get("runs", ())}
+    tables = {name: table.dated.empty() for name, table in TABLES.items()}
+    for name, rows in (given | {"runs": runs.values()}).items():
+        added = TABLES[name].added
+        owned = ({key: runs[row["run_id"]].get(key) for key in added} | row for row in rows)
+        tables[name] = TABLES[name].dated.from_rows(owned)
+    dates = sorted({row["run_date"] for row in dated})
+    for derivation in of_scope("window"):
+        if set(derivation.inputs) <= tables.keys() and not given.keys() & {table.name for table in derivation.outputs}:
+            tables = derive([derivation], tables, Thresholds(), dates=dates)
+    tables |= {RESOLUTIONS.name: RESOLUTIONS.from_rows(resolutions), KNOWN_IDS.name: KNOWN_IDS.empty()}
+    return derive(of_scope("history"), tables, Thresholds(), dates=dates)
+
+
+def columns_of(findings, *columns):
+    """With dates as the numbers of nights."""
+    return [
+        tuple((row[name] - FIRST_NIGHT).days if isinstance(row[name], date) else row[name] for name in columns)
+        for row in findings.to_pylist()
+    ]
+
+
 @dataclass
 class Nights:
     seed: int = 0
@@ -37,7 +69,17 @@ class Nights:
     def run(self, number, job, nodes="a b c d", slow=None, kernels=KERNEL_NS, pace=1.0, **stated):
         """`slow` gives a factor by node or by rank. The fast ranks wait in their all-reduce."""
         run = {"run_id": f"{job}/{number}/{len(self.runs)}"}
-        self.runs.append(run | {"job": job, "run_date": night(number), "rank_count": 4, "is_replayed": False} | stated)
+        self.runs.append(
+            run
+            | {
+                "job": job,
+                "run_date": night(number),
+                "rank_count": 4,
+                "is_replayed": False,
+                "labels": json.dumps({"job": job}),
+            }
+            | stated
+        )
         by_rank = []
         for rank, node in enumerate(nodes.split()):
             factor = pace * (slow or {}).get(node, 1) * (slow or {}).get(rank, 1)
@@ -62,28 +104,16 @@ class Nights:
             "process_kernel_times": times,
             "kernel_times": times.append_column("is_replayed", pa.repeat(False, len(times))),
         }
+        derived = derive(of_scope("run"), inputs, Thresholds()) if self.runs else {}
         days = {run["run_id"]: run["run_date"] for run in self.runs}
-        tables = {name: table.dated.from_rows(given.get(name, ())) for name, table in TABLES.items()}
-        for name, rows in derive(of_scope("run"), inputs, Thresholds()).items():
-            if name in ("runs", "rank_skew", "run_metrics"):
-                dated = rows.append_column("run_date", pa.array(map(days.get, rows["run_id"].to_pylist()), pa.date32()))
-                tables[name] = TABLES[name].dated.conform(dated)
-        dates, wide_runs = (
-            sorted({*days.values(), *(row["run_date"] for rows in given.values() for row in rows)}),
-            tables["runs"],
+        rows = {
+            name: [row | {"run_date": days[row["run_id"]]} for row in derived[name].to_pylist()]
+            for name in ("runs", "rank_skew", "run_metrics")
+            if name in derived
+        }
+        return findings_from(
+            resolutions, **{name: [*rows.get(name, ()), *given.get(name, ())] for name in rows | given}
         )
-        tables = {name: rows.drop_columns(list(TABLES[name].added)) for name, rows in tables.items()}
-        tables = derive(
-            [own for own in of_scope("window") if own.name in ("regressions", "symptoms")],
-            tables,
-            Thresholds(),
-            dates=dates,
-        )
-        tables |= {"runs": wide_runs, RESOLUTIONS.name: RESOLUTIONS.from_rows(resolutions)}
-        return derive(of_scope("history"), tables, Thresholds(), dates=dates)
 
     def findings(self, *columns, **given):
-        rows = self.tables(**given)["findings"].to_pylist()
-        return [
-            tuple((v - FIRST_NIGHT).days if isinstance(v := row[name], date) else v for name in columns) for row in rows
-        ]
+        return columns_of(self.tables(**given)["findings"], *columns)

@@ -1,165 +1,200 @@
-"""The one list of what to fix. The report, the summary, alerts and BI all read it."""
+"""The one list of what to fix. The report, the summary, alerts and BI all read it.
+
+`checks.py` turns each date's tables into symptoms and passes. Here the detectors choose their evidence from those,
+`episodes.py` opens and closes it, `nodes.py` merges a node's, `cost.py` prices it, and it is put in order.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date, timedelta
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ....schemas.findings import FINDING_RUNS, FINDINGS, RESOLUTIONS, SYMPTOMS
+from ....schemas.findings import FINDING_RUNS, FINDINGS, KNOWN_IDS, RESOLUTIONS, SYMPTOMS
 from ...digest import digest_of
-from ...identity.captures import grouped
 from ...options import Thresholds
 from ..derivation import Derivation, Narrowing, Tables
-from . import wording
-from .blame import with_blame
-from .cost import allocations_of, cost_of
-from .episodes import Episode, Passes, Row, Symptom, episodes_of
-from .slowdowns import Slowdowns, explanations_in
-from .sources import source_findings
+from . import nodes
+from .cost import Prices
+from .detector import NODE
+from .detectors import DETECTORS, VERSION
+from .episodes import still_standing
+from .evidence import Episode, History, Row, Symptom
+from .resolutions import Subject, by_present_subject, resolved_episodes
 
 STALE_DAYS = 7
-# What is about a node makes one finding, whatever the check.
-_TOPICS_OF_JOBS = {
-    "regression": "regression",
-    "follows_job": "unbalanced_job",
-    "imbalance": "unbalanced_job",
-    "late_rank": "slow_rank",
-    "idle": "idle_gpus",
-    "transport": "socket_fallback",
-    "hang": "hang",
+
+_REMEMBERED = (RESOLUTIONS.name, KNOWN_IDS.name)
+_INPUTS: dict[str, Narrowing | None] = {
+    **dict.fromkeys(("symptoms", *_REMEMBERED, "scheduler_jobs")),
+    **{name: narrowing for detector in DETECTORS for name, narrowing in detector.history_inputs.items()},
+    "passed_checks": Narrowing("subject", ["symptoms"]),
+    "runs": Narrowing("job", ["symptoms", "regressions"]),
+    "run_reports": Narrowing("run_date", _REMEMBERED),
 }
 
 
-def findings(
-    symptoms: pa.Table,
-    regressions: pa.Table,
-    passed_checks: pa.Table,
-    run_metrics: pa.Table,
-    runs: pa.Table,
-    scheduler_jobs: pa.Table,
-    source_runs: pa.Table,
-    resolutions: pa.Table,
-    dates: Sequence[date],
-    thresholds: Thresholds,
-) -> Tables:
-    """Evidence of a date that is not among `dates` cannot be right, and is left out."""
-    said, plausible = resolutions.to_pylist(), set(dates)
-    passed = [(r["subject"], r["check_name"], r["run_date"], r["run_count"]) for r in passed_checks.to_pylist()]
-    passed = [row for row in passed if row[2] in plausible]
-    seen = list(
-        with_blame(
-            [
-                Symptom(**row)
-                for row in symptoms.select(SYMPTOMS.dated.schema.names).to_pylist()
-                if row["run_date"] in plausible
-            ],
-            Passes(passed),
-        )
-    )
+def findings(*inputs: pa.Table, dates: Sequence[date], thresholds: Thresholds) -> Tables:
+    tables = dict(zip(_INPUTS, inputs, strict=True))
+    history = _history(tables, dates, thresholds)
+    resolutions, known_ids = (_by_subject(tables[name], history) for name in _REMEMBERED)
+    for subject, records in resolutions.items():
+        history.accepted[subject.cluster, subject.name] += [row["last_date"] for row in records if row["is_accepted"]]
 
-    accepted = defaultdict(list)
-    for row in (row for row in said if row["is_accepted"]):
-        accepted[row["subject"]].append(row["last_date"])
-    slowdowns = Slowdowns(thresholds.regression_change, explanations_in(seen), accepted)
-    slowdowns.follow(regressions, run_metrics.filter(pc.is_in(run_metrics["run_date"], pa.array(dates, pa.date32()))))
-
-    passes = Passes([*passed, *slowdowns.passes])
-    episodes = list(_episodes([*seen, *slowdowns.symptoms], passes, said))
-    evidence = pa.array(list({symptom.run_id for _, own in episodes for symptom in own.symptoms}), pa.string())
-    by_id = {row["run_id"]: row for row in runs.filter(pc.is_in(runs["run_id"], evidence)).to_pylist()}
-    allocations = allocations_of([own for _, episode in episodes for own in episode.symptoms], runs, scheduler_jobs)
-    rows = [_finding(topic, episode, passes, by_id, allocations, max(dates)) for topic, episode in episodes]
-    links = {
-        (row["finding_id"], symptom.run_id): {"evidence_date": symptom.run_date, "rank": symptom.rank}
-        for row, (_, episode) in zip(rows, episodes, strict=True)
-        for symptom in episode.symptoms
-    }
+    evidence = _evidence(history)
+    prices = Prices([symptom for symptoms in evidence.values() for symptom in symptoms], tables)
+    rows, links = list[Row](), list[Row]()
+    for subject, symptoms in evidence.items():
+        episodes = list(resolved_episodes(symptoms, resolutions.get(subject, [])))
+        ids = _ids(subject, [episode for episode, _ in episodes], known_ids.get(subject, []))
+        for finding_id, (episode, resolution) in zip(ids, episodes, strict=True):
+            rows.append(
+                _finding(subject, episode, history, prices, max(dates, default=date.min))
+                | {"finding_id": finding_id, "is_resolved": bool(resolution), "note": resolution and resolution["note"]}
+            )
+            links += _links(finding_id, episode)
     return {
-        FINDINGS.name: FINDINGS.from_rows(sorted([*rows, *source_findings(source_runs, said)], key=_most_costly_first)),
-        FINDING_RUNS.name: FINDING_RUNS.from_rows(
-            {"finding_id": finding_id, "run_id": run_id, **links[finding_id, run_id]}
-            for finding_id, run_id in sorted(links)
-        ),
+        FINDINGS.name: FINDINGS.from_rows(sorted(rows, key=_as_an_operator_works)),
+        FINDING_RUNS.name: FINDING_RUNS.from_rows(sorted(links, key=lambda link: (link["finding_id"], link["run_id"]))),
     }
 
 
-def _episodes(symptoms: Sequence[Symptom], passes: Passes, said: Sequence[Row]) -> Iterator[tuple[str, Episode]]:
-    found = []
-    for own in grouped(symptoms, lambda symptom: (_TOPICS_OF_JOBS.get(symptom.check_name), symptom.subject)):
-        topic = _TOPICS_OF_JOBS.get(own[0].check_name, "node")
-        resolutions = [row for row in said if (row["topic"], row["subject"]) == (topic, own[0].subject)]
-        found += [(topic, episode) for episode in episodes_of(own, passes, resolutions)]
-    # One hang alone is the job's finding. It is the node's once anything else speaks against that node.
-    found = [(t, own) for t, own in found if own.checks != {"culprit"} or len({s.job for s in own.symptoms}) > 1]
-    blamed = {symptom.run_id for _, own in found for symptom in own.of("culprit")}
-    return ((t, own) for t, own in found if t != "hang" or not blamed >= {symptom.run_id for symptom in own.symptoms})
+def _history(tables: Tables, dates: Sequence[date], thresholds: Thresholds) -> History:
+    """Rows of a run date that is not among `dates` cannot be right, and are left out."""
+    for name in ("symptoms", "passed_checks", "run_metrics"):
+        tables[name] = tables[name].filter(pc.is_in(tables[name]["run_date"], pa.array(dates, pa.date32())))
+    symptoms = (Symptom(**row) for row in tables["symptoms"].select(SYMPTOMS.dated.schema.names).to_pylist())
+    return History(symptoms, tables["passed_checks"].to_pylist(), tables, thresholds)
 
 
-def _finding(
-    topic: str, episode: Episode, passes: Passes, runs: Mapping[str, Row], allocations: Mapping[str, Row], today: date
-) -> dict[str, object]:
-    worded = wording.of_node(episode, passes) if topic == "node" else wording.OF_JOB[topic](episode)
-    subject, first, last = episode.first.subject, episode.first.run_date, episode.last.run_date
-    telling = (episode.of("straggler", "culprit") or episode.symptoms)[-1]
-    run = runs.get(telling.run_id, {})
-    checked = max(last, passes.latest(subject, episode.clearing_checks))
+def _by_subject(records: pa.Table, history: History) -> dict[Subject, list[Row]]:
+    if not records:
+        return {}
+    run_reports, runs = history.tables["run_reports"], history.tables["runs"]
+    run_reports = run_reports.filter(pc.is_in(run_reports["report_id"], records["report_id"].combine_chunks()))
+    runs = runs.filter(pc.is_in(runs["run_id"], run_reports["run_id"].combine_chunks()))
+    jobs = {row["run_id"]: row for row in runs.select(["run_id", "job", "cluster"]).to_pylist()}
+    return by_present_subject(records.to_pylist(), history.symptoms(), run_reports, jobs)
+
+
+def _evidence(history: History) -> dict[Subject, list[Symptom]]:
+    """What each detector takes, less what another explains."""
+    taken = [(detector, symptom) for detector in DETECTORS for symptom in detector.evidence(history)]
+    explained = {symptom.explains for _, symptom in taken}
+    by_subject = defaultdict(list)
+    for detector, symptom in taken:
+        if symptom not in explained:
+            judged = replace(symptom, kind=detector.kind, cleared_at=detector.cleared_at(symptom, history))
+            by_subject[Subject(detector.topic, symptom.cluster, symptom.subject)].append(judged)
+    return by_subject
+
+
+def _ids(subject: Subject, episodes: Sequence[Episode], known: Sequence[Row]) -> list[str]:
+    """An id comes from the subject and the first date, unless users already know the finding by another."""
+    ids: list[str] = []
+    for episode in episodes:
+        parts = (subject.topic, subject.name, episode.first.seen_on, *filter(None, [subject.cluster]))
+        usual = digest_of(*parts)[:10]
+        ids.append(digest_of(*parts, episode.first.position)[:10] if usual in ids else usual)
+    for row in known:
+        same = [
+            index
+            for index, episode in enumerate(episodes)
+            if any(row["first_date"] <= symptom.run_date <= row["last_date"] for symptom in episode.symptoms)
+        ]
+        if same and row["finding_id"] not in ids:
+            ids[same[-1]] = row["finding_id"]
+    return ids
+
+
+def _finding(subject: Subject, episode: Episode, history: History, prices: Prices, today: date) -> dict[str, object]:
+    standing = still_standing(episode)
+    parts = {
+        detector: Episode(symptoms, episode.is_open)
+        for detector in DETECTORS
+        if (symptoms := [symptom for symptom in standing.symptoms if symptom.kind == detector.kind])
+    }
+    detector, part = next(iter(parts.items()))
+    if subject.topic == NODE:
+        is_confirmed, headline = nodes.should_drain(parts, history), nodes.headline(parts)
+        action = nodes.drain_action(standing) if is_confirmed else detector.action(part)
+    else:
+        is_confirmed, headline = detector.is_confirmed(part, history), detector.headline(part)
+        action = detector.action(part)
+
+    latest_first = standing.symptoms[::-1]
+    telling = next((symptom for symptom in latest_first if symptom.rank is not None), standing.last)
+    gravest_first = sorted([telling, *latest_first], key=lambda symptom: symptom.strength != "stated")
     return {
-        "finding_id": digest_of(topic, subject, first)[:10],
-        "kind": worded.kind,
-        "subject": subject,
-        "topic": topic,
+        "kind": detector.kind,
+        "subject": subject.name,
+        "topic": subject.topic,
+        "cluster": subject.cluster,
         "is_open": episode.is_open,
-        "is_stale": episode.is_open and checked <= today - timedelta(STALE_DAYS),
-        "severity": "act" if worded.is_confirmed else "watch",
-        "should_drain": topic == "node" and episode.is_open and worded.is_confirmed,
-        "first_date": first,
-        "last_date": last,
-        "headline": worded.headline,
-        "action": worded.action,
-        **cost_of(episode.symptoms, runs, allocations)._asdict(),
-        "run_count": len({symptom.run_id for symptom in episode.symptoms}),
+        "is_stale": episode.is_open and _last_checked(standing, history) <= today - timedelta(STALE_DAYS),
+        "severity": "act" if is_confirmed else "watch",
+        "strength": min((s.strength for s in latest_first), key=("stated", "measured", "shared").index),
+        "should_drain": subject.topic == NODE and episode.is_open and is_confirmed,
+        "first_date": episode.first.seen_on,
+        "last_date": episode.last.seen_on,
+        "last_seen_at": episode.last.moment,
+        "last_uptime_ns": episode.last.position[1] or None,
+        "closed_on": None if episode.is_open else _closed_on(episode),
+        "headline": headline,
+        "action": action,
+        **prices.cost_of(episode.symptoms)._asdict(),
+        "run_count": len({symptom.run_id for symptom in episode.symptoms} - {None}),
         "job": telling.job,
-        "team": run.get("team"),
-        "cluster": run.get("cluster"),
-        "owner": allocations.get(telling.run_id, {}).get("user_name"),
+        "team": next((symptom.team for symptom in gravest_first if symptom.team), None),
+        "owner": prices.owner_of(telling),
         "rank": telling.rank,
-        "gpu": telling.gpu or next((symptom.gpu for symptom in reversed(episode.symptoms) if symptom.gpu), None),
-        "metric": telling.metric,
-        "metric_subject": telling.metric_subject,
-        "baseline": telling.baseline,
+        "gpu": next((symptom.gpu for symptom in gravest_first if symptom.gpu), None),
         "latest_run_id": telling.run_id,
-        "is_resolved": bool(episode.resolution),
-        "note": episode.resolution and episode.resolution["note"],
+        **telling.columns,
     }
 
 
-def _most_costly_first(row: Row) -> tuple[object, ...]:
-    """A rate counts as one hour of running. Among those with no price, the confirmed come first."""
-    cost = row.get("lost_gpu_hours") or row.get("lost_gpus") or 0
-    return not row["is_open"], -cost, row["severity"], -row["last_date"].toordinal(), row["finding_id"]
+def _last_checked(episode: Episode, history: History) -> date:
+    """A source is checked by every call, and has no run."""
+    if episode.last.run_id is None:
+        return date.max
+    passes = (history.later_passes(symptom) for symptom in episode.symptoms)
+    return max([episode.last.seen_on, *(passed.day for later in passes for passed in later)])
+
+
+def _closed_on(episode: Episode) -> date | None:
+    ends = [symptom.cleared_at for symptom in episode.symptoms]
+    return max(filter(None, ends)).date() if all(ends) else None
+
+
+def _links(finding_id: str, episode: Episode) -> Iterator[Row]:
+    costliest_last = sorted(episode.symptoms, key=lambda symptom: symptom.lost_share or 0)
+    for run_id, symptom in {symptom.run_id: symptom for symptom in costliest_last if symptom.run_id}.items():
+        yield {
+            "finding_id": finding_id,
+            "run_id": run_id,
+            "evidence_date": symptom.run_date,
+            "rank": symptom.rank,
+            "lost_share": symptom.lost_share,
+        }
+
+
+def _as_an_operator_works(finding: Row) -> tuple[object, ...]:
+    """A rate counts as one hour of running. Among those with no price, the nodes to drain come first."""
+    cost = finding["lost_gpu_hours"] or finding["lost_gpus"] or 0
+    urgency = not finding["is_open"], finding["is_stale"], finding["severity"] != "act", -cost
+    return *urgency, not finding["should_drain"], -finding["last_date"].toordinal(), finding["finding_id"]
 
 
 DERIVATION = Derivation(
     "findings",
     "history",
-    (
-        "symptoms",
-        "regressions",
-        "passed_checks",
-        "run_metrics",
-        "runs",
-        "scheduler_jobs",
-        "source_runs",
-        RESOLUTIONS.name,
-    ),
+    tuple(_INPUTS),
     (FINDINGS, FINDING_RUNS),
     findings,
+    version=VERSION,
     settings=("regression_change",),
-    narrowed={
-        "passed_checks": Narrowing("subject", ["symptoms"]),
-        "run_metrics": Narrowing("series", ["regressions"]),
-        "runs": Narrowing("job", ["symptoms", "regressions"]),
-    },
+    narrowed={name: narrowing for name, narrowing in _INPUTS.items() if narrowing},
 )

@@ -5,10 +5,11 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...identity.captures import grouped
 from ...sql import sql
-from .episodes import Row, Symptom
+from .evidence import Row, Symptom
 
 _NS_PER_HOUR = 3.6e12
 # Ids come round again, so the dates must fit too, give or take a day: sacct states no time zone.
@@ -40,35 +41,46 @@ class Cost(NamedTuple):
     cost_basis: str | None = None
 
 
-def allocations_of(symptoms: Sequence[Symptom], runs: pa.Table, scheduler_jobs: pa.Table) -> dict[str, Row]:
-    """By run, the scheduler's record of its job."""
-    if not (symptoms and scheduler_jobs):
-        return {}
-    nodes = pa.table(
-        {name: pa.array([getattr(own, name) for own in symptoms], pa.string()) for name in ("run_id", "node")}
-    )
-    return {row["run_id"]: row for row in sql(_ALLOCATIONS, nodes=nodes, runs=runs, jobs=scheduler_jobs).to_pylist()}
+class Prices:
+    """Knows the GPUs and the hours of the runs that are evidence."""
 
+    def __init__(self, symptoms: Sequence[Symptom], tables: Mapping[str, pa.Table]) -> None:
+        nodes = pa.table(
+            {name: pa.array([getattr(s, name) for s in symptoms], pa.string()) for name in ("run_id", "node")}
+        )
+        runs, jobs = tables["runs"], tables["scheduler_jobs"]
+        runs = runs.filter(pc.is_in(runs["run_id"], nodes["run_id"].combine_chunks()))
+        allocations = sql(_ALLOCATIONS, nodes=nodes, runs=runs, jobs=jobs).to_pylist() if runs and jobs else []
+        self._runs: dict[str | None, Row] = {row["run_id"]: row for row in runs.to_pylist()}
+        self._allocations: dict[str | None, Row] = {row["run_id"]: row for row in allocations}
 
-def cost_of(symptoms: Sequence[Symptom], runs: Mapping[str, Row], allocations: Mapping[str, Row]) -> Cost:
-    """`allocations` are the scheduler's records, by run. Several captures of one allocation count its hours once."""
-    shares = {s.run_id: s.lost_share for s in sorted(symptoms, key=lambda s: s.lost_share or 0) if s.lost_share}
+    def owner_of(self, symptom: Symptom) -> str | None:
+        return self._allocations.get(symptom.run_id, {}).get("user_name")
 
-    def gpus(run_id: str) -> int:
-        run = runs.get(run_id, {})
-        return int(allocations.get(run_id, {}).get("gpu_count") or run.get("world_size") or run.get("rank_count") or 1)
+    def cost_of(self, symptoms: Sequence[Symptom]) -> Cost:
+        costliest_last = sorted(symptoms, key=lambda symptom: symptom.lost_share or 0)
+        shares = {s.run_id: s.lost_share for s in costliest_last if s.run_id and s.lost_share}
+        if not shares:
+            return Cost()
+        rate = median(share * self._gpus(run_id) for run_id, share in shares.items())
+        # Several captures of one allocation count its hours once.
+        timed = grouped(sorted(filter(self._nanoseconds, shares)), self._allocation_id)
+        if not timed:
+            return Cost(None, rate, "rate")
+        lost = sum(
+            fmean(shares[run_id] for run_id in runs) * self._gpus(runs[0]) * max(map(self._nanoseconds, runs))
+            for runs in timed
+        )
+        is_scheduled = any(runs[0] in self._allocations for runs in timed)
+        return Cost(lost / _NS_PER_HOUR, rate, "scheduler" if is_scheduled else "log")
 
-    def nanoseconds(run_id: str) -> int:
-        return int(allocations.get(run_id, {}).get("elapsed_ns") or runs.get(run_id, {}).get("logged_ns") or 0)
+    def _gpus(self, run_id: str) -> int:
+        allocation, run = self._allocations.get(run_id, {}), self._runs.get(run_id, {})
+        return int(allocation.get("gpu_count") or run.get("world_size") or run.get("rank_count") or 1)
 
-    if not shares:
-        return Cost()
-    rate = median(share * gpus(run_id) for run_id, share in shares.items())
-    timed = grouped(
-        sorted(filter(nanoseconds, shares)),
-        lambda run_id: (allocations.get(run_id) or runs[run_id])["scheduler_id"] or run_id,
-    )
-    if not timed:
-        return Cost(None, rate, "rate")
-    lost = sum(fmean(shares[run] for run in own) * gpus(own[0]) * max(map(nanoseconds, own)) for own in timed)
-    return Cost(lost / _NS_PER_HOUR, rate, "scheduler" if any(own[0] in allocations for own in timed) else "log")
+    def _nanoseconds(self, run_id: str) -> int:
+        allocation, run = self._allocations.get(run_id, {}), self._runs.get(run_id, {})
+        return int(allocation.get("elapsed_ns") or run.get("logged_ns") or 0)
+
+    def _allocation_id(self, run_id: str) -> str:
+        return (self._allocations.get(run_id) or self._runs[run_id])["scheduler_id"] or run_id

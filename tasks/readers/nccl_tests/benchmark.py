@@ -81,7 +81,10 @@ class Benchmark:
         return False if any(measurement.is_checked for measurement in self.measurements) else None
 
     @property
-    def is_failed(self) -> bool:
+    def is_failed(self) -> bool | None:
+        """Unknown for a bare table, which is a copy of some run's rows and no run of its own."""
+        if self.is_excerpt and not self.is_finished and not self.failures:
+            return None
         return bool(self.failures or self.has_wrong_values or self.has_stopped)
 
     def count_ranks(self, groups: Counter[object], total: int) -> None:

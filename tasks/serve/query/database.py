@@ -24,8 +24,12 @@ from .views import VIEWS
 
 Row = dict[str, Any]
 
-_FINDING_TABLES = {"findings", "finding_runs"}
-_LATER_THAN_FORMAT_1 = [own for own in DERIVATIONS if own.name in ("symptoms", "findings")]
+_FINDING_TABLES = {"findings", "finding_runs", "symptoms"}
+_LATER_THAN_FORMAT_1 = [
+    derivation
+    for derivation in DERIVATIONS
+    if derivation.name in ("benchmark_results", "benchmark_causes", "symptoms", "findings")
+]
 _REMOTE_THREADS = 16  # they mostly wait for the network
 
 
@@ -81,7 +85,8 @@ def one_line(error: Exception) -> str:
 def keep_in_memory(database: duckdb.DuckDBPyConnection, names: Iterable[str]) -> None:
     """Work out these tables and views now, in order, for the many queries that will read them."""
     for name in names:
-        database.execute(f"CREATE TEMPORARY TABLE {name} AS FROM {name}")
+        database.execute(f"CREATE TEMPORARY TABLE kept_{name} AS FROM {name}")
+        database.execute(f"CREATE OR REPLACE TEMPORARY VIEW {name} AS FROM kept_{name}")
 
 
 def rows_of(database: duckdb.DuckDBPyConnection, sql: str, **parameters: object) -> list[Row]:
@@ -106,11 +111,13 @@ def _derive_in_memory(database: duckdb.DuckDBPyConnection, derivations: list[Der
     """Format 1 has no findings, on which views rest. It has all that they are derived from."""
     days = rows_of(database, "SELECT DISTINCT run_date FROM runs ORDER BY 1")
     dates, tables = [row["run_date"] for row in days if is_plausible(str(row["run_date"]))], manifest.tables()
-    for own in derivations:
-        for name in set(own.inputs) - tables.keys():
-            hidden = TABLES[name].added if own.scope == "window" else ()
-            tables[name] = database.sql(f"FROM {name}").to_arrow_table().drop_columns(list(hidden))
-        tables = derive([own], tables, manifest.rules.thresholds, dates=dates)
+    for name in ("rank_skew", "graph_skew"):  # They do not yet say whose each run is.
+        with_jobs = f"SELECT {name}.* REPLACE (runs.job AS job) FROM {name} LEFT JOIN runs USING (run_id)"
+        tables[name] = database.sql(with_jobs).to_arrow_table()
+    for derivation in derivations:
+        for name in set(derivation.inputs) - tables.keys():
+            tables[name] = database.sql(f"FROM {name}").to_arrow_table()
+        tables = derive([derivation], tables, manifest.rules.thresholds, dates=dates)
     for name in _FINDING_TABLES:
         database.execute(f"DROP TABLE IF EXISTS {name}")
         database.from_arrow(TABLES[name].dated.conform(tables[name])).create(name)

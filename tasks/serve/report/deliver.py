@@ -46,7 +46,7 @@ def closing_words(
 ) -> list[str]:
     """For `days`, which are among the dates that the dataset holds."""
     from ..warnings import grouping_warnings
-    from .findings import top_notes
+    from .notes import top_notes
 
     recent = [day for day in held_days if day <= days[-1]][-EVIDENCE_DAYS:]
     try:

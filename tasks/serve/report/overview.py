@@ -7,8 +7,8 @@ from duckdb import DuckDBPyConnection as Database
 
 from ..query.database import Row
 from . import charts
-from .findings import fleet_notes
 from .heat import heat_map
+from .notes import fleet_notes
 from .rows import MAX_DAYS, MAX_ROWS, fetch, fetch_by, fit_to_show
 from .subjects import Subjects
 

@@ -12,11 +12,11 @@ from markupsafe import Markup
 
 from ...storage.store import Store
 from ..query.database import Row, blaming_files, keep_in_memory, open_database
-from .findings import OF_NOTES
 from .markup import anchor, environment_for
+from .notes import OF_NOTES
 from .overview import overview_of
 from .rows import fetch, fit_to_show
-from .selection import select_contents
+from .selection import select_contents, tell_namesakes_apart
 from .subjects import Subjects, subjects_of
 
 _PLAIN_BYTES = 1_500_000  # of views that need no script; the others are compressed
@@ -39,6 +39,7 @@ def render_report(store: Store, since: date | None, until: date | None) -> str:
     tomorrow = now.date() + timedelta(1)
     last, needed = min(until or tomorrow, tomorrow), (*_REUSED, *_OTHERS, *OF_NOTES)
     with blaming_files(store), open_database(store, since=since, until=last, needed=needed) as database:
+        tell_namesakes_apart(database)
         keep_in_memory(database, _REUSED)
         select_contents(database, since, last)
         subjects = subjects_of(database)

@@ -5,7 +5,7 @@ from datetime import date
 from duckdb import DuckDBPyConnection as Database
 
 from ..query.views import CURRENT_DAYS
-from .rows import MAX_ROWS
+from .rows import MAX_ROWS, fetch
 
 MAX_RANKS = 128  # of one run
 _MAX_FINDINGS = 2000
@@ -13,6 +13,11 @@ _MAX_NODES = 5000
 _MAX_RUNS = 2000
 _MAX_RANKS_IN_ALL = 20_000
 _CARDS = 6
+_NODE_COLUMNS = {
+    **dict.fromkeys(("node_health", "gpu_samples", "rank_skew", "runs"), ("node", "true")),
+    "findings": ("subject", "topic = 'node'"),
+    "symptoms": ("subject", "subject = node"),
+}
 
 # An open finding lasts until today, however old its evidence.
 _FINDINGS = """
@@ -47,7 +52,7 @@ WITH ran AS (
     FROM runs GROUP BY job
 ), found AS (
     SELECT job, min(place) AS finding_place FROM (
-        SELECT subject AS job, place FROM page_findings WHERE topic NOT IN ('node', 'source')
+        SELECT subject AS job, place FROM page_findings WHERE subject = job
         UNION ALL SELECT job, place FROM page_evidence JOIN runs USING (run_id)
     ) GROUP BY job
 )
@@ -84,6 +89,19 @@ QUALIFY {_MAX_RANKS_IN_ALL} >= sum(least(coalesce(rank_count, 1), {MAX_RANKS}))
     OVER (ORDER BY turn, run_date DESC, run_id)
 ORDER BY turn, run_date DESC, run_id LIMIT {_MAX_RUNS}
 """
+
+
+def tell_namesakes_apart(database: Database) -> None:
+    """Where clusters share a host name, the page calls each of those nodes `name (cluster)`, in every table."""
+    known = " UNION ".join(f"SELECT node, cluster FROM {table}" for table in ("node_health", "gpu_samples", "symptoms"))
+    shared = f"SELECT node FROM ({known}) WHERE node IS NOT NULL GROUP BY node HAVING count(*) > 1"
+    database.execute(f"CREATE TEMPORARY TABLE namesakes AS {shared}")
+    if not fetch(database, "FROM namesakes LIMIT 1"):
+        return
+    for table, (column, is_node) in _NODE_COLUMNS.items():
+        has_namesake = f"{is_node} AND cluster IS NOT NULL AND {column} IN (FROM namesakes)"
+        renamed = f"if({has_namesake}, {column} || ' (' || cluster || ')', {column}) AS {column}"
+        database.execute(f"CREATE TEMPORARY VIEW {table} AS SELECT * REPLACE ({renamed}) FROM memory.main.{table}")
 
 
 def select_contents(database: Database, since: date | None, until: date) -> None:

@@ -148,7 +148,7 @@ def _jobs(database: Database, findings: list[Row]) -> dict[str, Row]:
     """A job's findings include those of the nodes that went wrong in its runs."""
     days, about = fetch_by(database, "key", _JOB_DAYS), defaultdict(list)
     for row in findings:
-        if row["topic"] != "source":
+        if row["topic"] == "node" or row["subject"] == row["job"]:
             for job in {run["job"] for run in row["evidence"]} if row["topic"] == "node" else {row["subject"]}:
                 about[job].append(row)
     parts = {

@@ -9,6 +9,7 @@ _SEEN = {
     "slow_kernels": "a late rank, with slow kernels",
     "late_host": "a late rank, whose host launches work late",
     "benchmark": "a failed nccl-tests run",
+    "network_benchmark": "a failed nccl-tests run with other hosts",
     "culprit": "the culprit of a hang",
 }
 _METRICS = {

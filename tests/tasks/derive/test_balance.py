@@ -1,15 +1,12 @@
 """The balanced step against the same simulated job without its imbalance, and against a study's real jobs."""
 
 from dataclasses import replace
-from datetime import date
 
-import pyarrow as pa
 import pytest
 
-from fleetprof.tasks.derive.registry import TABLES
-from fleetprof.tasks.derive.symptoms import DERIVATION, symptoms
 from support import real_jobs
 from support.balance import estimated, estimated_jobs, true_balanced_ns, true_step_ns
+from support.nights import findings_from, night
 from support.shared import needs_shared
 from support.simulator import Job
 
@@ -97,14 +94,8 @@ def test_real_jobs_are_as_slow_as_their_study_says(job, world_size, published, c
 
 
 def checked(**rows):
-    day = date(2026, 1, 1)
-    tables = (
-        pa.Table.from_pylist(
-            [{"run_date": day, **row} for row in rows.get(name, ())], TABLES[name].dated.schema
-        ).drop_columns(list(TABLES[name].added))
-        for name in DERIVATION.inputs
-    )
-    return {name: table.to_pylist() for name, table in symptoms(*tables, dates=[day]).items()}
+    tables = findings_from(**{name: [row | {"run_date": night(0)} for row in given] for name, given in rows.items()})
+    return {name: tables[name].to_pylist() for name in ("symptoms", "passed_checks")}
 
 
 def test_uneven_work_of_a_tenth_is_a_symptom_of_the_job():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetprof.schemas.benchmarks import BENCHMARK_VARIANCE, COLLECTIVE_BENCHMARKS
-from fleetprof.tasks.derive.benchmark_variance import benchmark_variance
+from fleetprof.tasks.derive.benchmarks.variance import benchmark_variance
 
 TIMES = st.lists(st.integers(1, 10**11), min_size=2, max_size=20)
 

@@ -1,19 +1,12 @@
-from datetime import date
-
 import pytest
 
-from fleetprof.schemas.tables import TABLES
-from fleetprof.tasks.derive.node_health import DERIVATION, node_health
-
-DAY = date(2026, 3, 1)
+from support import clusters
+from support.nights import findings_from, night
 
 
 def health(**rows):
-    tables = [
-        TABLES[name].dated.from_rows(row | {"run_date": DAY} for row in rows.get(name, ()))
-        for name in DERIVATION.inputs
-    ]
-    return {row["node"]: row for row in node_health(*tables, dates=[DAY]).to_pylist()}
+    tables = findings_from(**{name: [row | {"run_date": night(0)} for row in given] for name, given in rows.items()})
+    return {row["node"]: row for row in tables["node_health"].to_pylist()}
 
 
 def rank(run_id, number, node, is_straggler, **more):
@@ -21,9 +14,7 @@ def rank(run_id, number, node, is_straggler, **more):
 
 
 def benchmark(hosts, busbw_gbps, size_bytes=1 << 30, **more):
-    count = hosts.count(",") + 1
-    fixed = {"test_name": "all_reduce", "rank_count": 8 * count, "node_count": count, "gpu_name": "H100"}
-    return fixed | {"run_id": hosts, "hosts": hosts, "busbw_gbps": busbw_gbps, "size_bytes": size_bytes} | more
+    return clusters.benchmark(hosts, busbw_gbps, run_id=hosts, size_bytes=size_bytes, **more)
 
 
 def figures(row, *names):

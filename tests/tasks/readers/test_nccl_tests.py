@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.pipeline import ingest, select
 from support.reading import read, rows
+from support.reports import put
 from support.shared import FIXTURES, SHARED, needs_shared
 
 TEXTS = {path.name: path.read_text() for path in sorted((FIXTURES / "nccl_tests").iterdir())}
@@ -261,3 +263,54 @@ def test_real_logs():
             ]
             assert len(bandwidths) == case["expect"]["benchmark_rows"], case["file"]
             assert max(bandwidths, default=None) == case["expect"].get("peak_busbw_gbps")
+
+
+_OPENING = """\
+# nThread 1 nGpus 1 minBytes 8 maxBytes 8 step: 2(factor) warmup iters: 5 iters: 20 agg iters: 1 validation: 1 graph: 0
+# Using devices
+#  Rank  0 Group  0 Pid 10 on node-a device  0 [0x07] NVIDIA H100
+#  Rank  1 Group  0 Pid 11 on node-b device  0 [0x07] NVIDIA H100
+"""
+_TABLE = """\
+       size  count   type  redop  root   time  algbw  busbw #wrong   time  algbw  busbw #wrong
+    1048576 262144  float    sum    -1  50.00  20.97  20.97      0  50.00  20.97  20.97      0
+"""
+_CLOSING = "# Out of bounds values : 0 OK\n"
+
+
+def stated(tmp_path, text, columns):
+    ingest(put(tmp_path / "in/test.log", text), tmp_path / "out")
+    return select(tmp_path / "out", f"SELECT DISTINCT {columns} FROM collective_benchmarks ORDER BY ALL")
+
+
+def test_the_gravest_failure_is_stored_with_its_host_though_its_echo_comes_first(tmp_path):
+    echo = "node-a: Test NCCL failure common.cu:1 'remote process exited or there was a network error'\n"
+    fault = "node-b: Test CUDA failure common.cu:2 'uncorrectable ECC error encountered'\n"
+    assert stated(tmp_path, _OPENING + echo + fault, "failed_host, failure_cause") == [
+        ("node-b", "uncorrectable ECC error")
+    ]
+
+
+def test_each_run_has_the_version_and_the_tuning_stated_before_it_but_no_value(tmp_path):
+    def run(version, value):
+        debug = f"node-a:10:10 [0] NCCL INFO NCCL version {version}+cuda12.4\n"
+        return f"+ export NCCL_ALGO={value} NCCL_DEBUG=INFO TOKEN=s3cret\n{_OPENING}{debug}{_TABLE}{_CLOSING}"
+
+    first, second = stated(tmp_path, run("2.22.3", "Ring") + run("2.23.4", "Tree"), "libraries, tuning")
+    assert (first[0], second[0], first[1] == second[1]) == ("NCCL 2.22.3", "NCCL 2.23.4", False)
+    assert re.fullmatch(r"NCCL_ALGO#\w{4}", first[1])
+
+
+def test_a_table_cut_out_of_a_log_is_no_failed_run(tmp_path):
+    assert stated(tmp_path, _TABLE, "is_failed, busbw_gbps") == [(None, 20.97)]
+    assert select(tmp_path / "out", "SELECT status FROM reports") == [("ok",)]
+
+
+def test_dated_tags_inside_a_row_are_passed_over(tmp_path):
+    tag = "Tue Jan  6 08:00:01 2026[1,0]<stdout>:"
+    noise = f"{tag}node-a:10:10 [0] NCCL INFO AllReduce: opCount 0\n{tag}"
+    table = _TABLE.replace("-1  50.00", f"-1{noise}  50.00").replace("0  50.00", f"0{noise}  50.00")
+    text = "".join(
+        f"{line}\n" if line.startswith(tag) else f"{tag}{line}\n" for line in (_OPENING + table + _CLOSING).splitlines()
+    )
+    assert stated(tmp_path, text, "in_place, busbw_gbps, wrong_count") == [(False, 20.97, 0), (True, 20.97, 0)]

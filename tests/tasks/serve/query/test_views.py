@@ -1,9 +1,8 @@
 from datetime import UTC, date, datetime, timedelta
 
-from fleetprof.schemas.tables import TABLES
-from fleetprof.tasks.derive.node_health import node_health
-from fleetprof.tasks.serve.report.findings import top_notes
+from fleetprof.tasks.serve.report.notes import top_notes
 from support.fleets import ask, dataset_of
+from support.nights import findings_from
 
 
 def on(day):
@@ -12,23 +11,14 @@ def on(day):
 
 def fleet(out, placements):
     """Each placement is a run's day, its job, and the node of each rank, with a `!` after a straggler's."""
-    runs, ranks, health = [], [], []
+    runs, ranks = [], []
     for number, (day, job, nodes) in enumerate(placements):
         run = {"run_id": str(number), "run_date": on(day)}
-        runs.append(run | {"job": job})
+        runs.append(run | {"job": job, "labels": f'{{"job":"{job}"}}'})
         for rank, node in enumerate(nodes.split()):
             ranks.append(run | {"rank": rank, "node": node.rstrip("!"), "is_straggler": node.endswith("!")})
-    for day in {run["run_date"] for run in runs}:
-        given = {"runs": runs, "rank_skew": ranks, "collective_benchmarks": []}
-        own = {
-            name: [
-                {key: row.get(key) for key in TABLES[name].dated.schema.names} for row in rows if row["run_date"] == day
-            ]
-            for name, rows in given.items()
-        }
-        found = node_health(**{name: TABLES[name].dated.from_rows(rows) for name, rows in own.items()}, dates=[day])
-        health += [{key: value for key, value in row.items() if value is not None} for row in found.to_pylist()]
-    return dataset_of(out, 1, runs=runs, rank_skew=ranks, node_health=health)
+    tables = findings_from(runs=runs, rank_skew=ranks)
+    return dataset_of(out, 1, **{name: tables[name] for name in ("runs", "rank_skew", "node_health")})
 
 
 def column(store, sql):
@@ -64,7 +54,14 @@ def test_a_regression_dates_from_the_first_of_its_consecutive_days(tmp_path):
         {"series": series, "metric": "step_ns", "change": 0.2, "run_date": on(day), "onset_date": on(day)}
         for series, day in (("open", 0), ("open", 4), ("open", 6), ("over", 4))
     ]
-    store = dataset_of(tmp_path, run_metrics=days, regressions=flags, runs=[{"job": "j", "run_date": on(6)}])
+    finding = {"finding_id": "f", "period": "all"}
+    store = dataset_of(
+        tmp_path,
+        run_metrics=days,
+        regressions=[flag | {"run_id": flag["series"]} for flag in flags],
+        findings=[finding | {"kind": "regression", "is_open": True}],
+        finding_runs=[finding | {"run_id": "open"}],
+    )
     assert column(store, "SELECT series, onset_date, run_date, is_open FROM latest_regressions") == [
         ("open", on(4), on(6), True),
         ("over", on(4), on(4), False),

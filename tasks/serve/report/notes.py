@@ -1,8 +1,7 @@
-"""Notes: what is worth knowing of a dataset, though it is not in the table `findings`."""
+"""Notes: figures that are worth knowing of a dataset. What is wrong with it is only for `findings` to say."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from duckdb import DuckDBPyConnection as Database
 
@@ -11,13 +10,11 @@ from ...storage.store import Store
 from ..query.database import blaming_files, open_database, rows_of
 from ..query.views import EVIDENCE_DAYS
 
-_NOISY_CV = 0.5
-OF_NOTES = ("runs", "model_bytes", "layer_bytes", "graph_skew", "noisiest_allreduces", "rank_skew")
+OF_NOTES = ("runs", "model_bytes", "layer_bytes", "noisiest_allreduces", "rank_skew")
 
 
 @dataclass(frozen=True)
 class Note:
-    severity: Literal["watch", "note"]
     section: str  # of the page
     headline: str
     detail: str = ""
@@ -30,18 +27,7 @@ def top_notes(store: Store, dates: Collection[str]) -> list[str]:
 
 
 def fleet_notes(database: Database) -> list[Note]:
-    notes = [note for kind in (_graphs, _all_clear, _allreduce, _model) for note in kind(database)]
-    return sorted(notes, key=lambda note: note.severity != "watch")
-
-
-def _graphs(database: Database) -> Iterator[Note]:
-    query = """
-    SELECT runs.job, rank, evidence FROM graph_skew JOIN runs USING (run_id, run_date)
-    WHERE NOT matches_peers OR NOT collectives_match ORDER BY collectives_match, run_date DESC, run_id, rank LIMIT 1
-    """
-    for row in rows_of(database, query):
-        headline = f"Rank {row['rank']} of job {shortened(row['job'])} does not run the same kernels as its peers."
-        yield Note("watch", "ranks", headline, row["evidence"] or "")
+    return [note for kind in (_all_clear, _allreduce, _model) for note in kind(database)]
 
 
 def _all_clear(database: Database) -> Iterator[Note]:
@@ -61,12 +47,12 @@ def _all_clear(database: Database) -> Iterator[Note]:
     (row,) = rows_of(database, query)
     if row["doubted"]:
         runs, ranks = counted(row["doubted"], "run"), counted(row["ranks"], "rank")
-        yield Note("note", "ranks", f"Cannot tell whether {ranks} in {runs} held a job back.", row["evidence"] or "")
+        yield Note("ranks", f"Cannot tell whether {ranks} in {runs} held a job back.", row["evidence"] or "")
     if row["clear"] and not row["named"]:
         runs = counted(row["clear"], "other judged run" if row["doubted"] else "judged run")
-        yield Note("note", "ranks", f"No rank held its job back in the {runs}.")
+        yield Note("ranks", f"No rank held its job back in the {runs}.")
     elif row["runs"] and not row["clear"] and not row["doubted"]:
-        yield Note("note", "ranks", "No run could be judged for stragglers: that takes times from two or more ranks.")
+        yield Note("ranks", "No run could be judged for stragglers: that takes times from two or more ranks.")
 
 
 def _allreduce(database: Database) -> Iterator[Note]:
@@ -86,8 +72,7 @@ def _allreduce(database: Database) -> Iterator[Note]:
             detail = "Most of it is waiting for late ranks."
         else:
             detail = "Most of it is in the transfer itself, which points at the network."
-        is_noisy = share is not None and row["within_cv"] >= _NOISY_CV and not row["note"]
-        yield Note("watch" if is_noisy else "note", "allreduce", headline, detail)
+        yield Note("allreduce", headline, detail)
 
 
 def _model(database: Database) -> Iterator[Note]:
@@ -111,4 +96,4 @@ def _model(database: Database) -> Iterator[Note]:
                 f"against a median of {byte_size(row['median_bytes'])}"
             )
         headline = f"The largest model, {shortened(row['model'])}, is {size}{' a rank' if row['is_shard'] else ''}"
-        yield Note("note", "models", f"{headline}: {shares}; {layers}.")
+        yield Note("models", f"{headline}: {shares}; {layers}.")

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fleetprof.tasks.serve.report.findings import top_notes
+from fleetprof.tasks.serve.report.notes import top_notes
 from support.fleets import dataset_of, example_dataset
 from support.pipeline import store_of
 
@@ -42,5 +42,5 @@ def test_a_run_with_an_unjudged_rank_is_not_clear(tmp_path):
 
 
 def test_findings_do_not_load_the_charting_library():
-    code = "import sys, fleetprof.tasks.serve.report.findings; print({'plotly', 'jinja2'} & sys.modules.keys())"
+    code = "import sys, fleetprof.tasks.serve.report.notes; print({'plotly', 'jinja2'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -5,12 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleetprof.schemas.runs import RUNS
-from fleetprof.tasks.derive import symptoms
-from fleetprof.tasks.derive.derivation import derive
-from fleetprof.tasks.derive.registry import of_scope
-from fleetprof.tasks.options import Thresholds
-from support.nights import KERNEL_NS, Nights, night
+from support.nights import KERNEL_NS, Nights, findings_from, night
 from support.shared import ROOT
 
 EPISODE = ("kind", "subject", "first_date", "last_date", "is_open")
@@ -98,7 +93,14 @@ def test_a_slow_node_explains_only_as_much_as_it_costs():
 @pytest.mark.parametrize(("count", "is_accepted", "expected"), [(10, False, []), (11, False, [10]), (30, True, [])])
 def test_a_resolved_finding_stays_closed_until_newer_evidence_unless_accepted(count, is_accepted, expected):
     fleet = nights(count, pace=lambda number: 1.4 if number >= 8 else 1)
-    said = {"topic": "regression", "subject": "job", "last_date": night(9), "is_accepted": is_accepted, "note": "known"}
+    said = {
+        "topic": "regression",
+        "subject": "job",
+        "job": "job",
+        "last_date": night(9),
+        "is_accepted": is_accepted,
+        "note": "known",
+    }
     *still_open, resolved = fleet.findings("first_date", "is_resolved", "note", resolutions=[said])
     assert ([first for first, _, _ in still_open], resolved) == (expected, (8, True, "known"))
 
@@ -143,13 +145,37 @@ def test_a_node_that_hangs_several_jobs_is_a_suspect(jobs, expected):
     assert fleet.findings("kind", "subject", hangs=hangs) == expected
 
 
-@pytest.mark.parametrize(("days", "hosts", "severity"), [(1, 1, "watch"), (2, 1, "act"), (2, 16, "watch")])
-def test_a_slow_benchmark_needs_repeating_on_the_node_alone(days, hosts, severity):
-    rows = [{"run_date": night(day), "node": "n"} for day in range(days)]
-    health = [row | {"busbw_ratio": 0.6, "benchmark_node_count": hosts} for row in rows]
-    tests = [row | {"run_id": str(row["run_date"])} for row in rows]
-    [(found, headline)] = nights(1).findings("severity", "headline", node_health=health, collective_benchmarks=tests)
-    assert (found, "60%" in headline, "16 hosts" in headline) == (severity, True, hosts > 1)
+def test_a_hang_by_a_different_call_points_at_the_program():
+    fleet = Nights()
+    culprit = {"run_date": night(0), "rank": 1, "node": "b", "is_culprit": True, "has_other_call": True}
+    found = fleet.findings("kind", "action", hangs=[culprit | {"run_id": fleet.run(0, job)} for job in "xy"])
+    assert [(kind, "GPU" in action) for kind, action in found] == [("hang", False)] * 2
+
+
+@pytest.mark.parametrize(
+    ("second", "severity"),
+    [({}, "watch"), ({"kernels": {"conv": 500_000, "pool": 90_000}}, "act")],
+    ids=["same work", "other work"],
+)
+def test_names_guessed_from_paths_do_not_make_two_programs(second, severity):
+    fleet = Nights()
+    fleet.run(0, "one", slow={"b": 1.4}, labels=None, format="nsys_stats")
+    fleet.run(1, "another", slow={"b": 1.4}, labels=None, format="nsys_stats", **second)
+    assert fleet.findings("subject", "severity") == [("b", severity)]
+
+
+@pytest.mark.parametrize(("method", "severity"), [("summary", "watch"), ("timeline", "act")])
+def test_waits_in_summaries_never_confirm_a_drain(method, severity):
+    runs = [{"run_date": night(0), "run_id": job, "job": job, "labels": f'{{"job":"{job}"}}'} for job in "xyz"]
+    late = {"run_date": night(0), "rank": 1, "node": "b", "is_straggler": True, "cause": "late_host", "method": method}
+    verdicts = [late | {"run_id": run["run_id"]} for run in runs]
+    assert findings_from(runs=runs, rank_skew=verdicts)["findings"]["severity"].to_pylist() == [severity]
+
+
+def test_keeping_up_in_another_job_does_not_rule_out_uneven_work():
+    fleet = nights(4, slow=slow_on(0, 1, 2, 3))
+    fleet.run(-1, "other")
+    assert fleet.findings("subject", "severity") == [("b", "watch")]
 
 
 def calls(*states):
@@ -192,9 +218,6 @@ def test_planted_episodes_are_found_in_noisy_fleets():
 
 @pytest.mark.parametrize(("share", "expected"), [(0.3, []), (0.7, [("idle_gpus", pytest.approx(2.8))])])
 def test_idle_gpus_are_priced_by_the_idle_share(share, expected):
-    tables = nights(1).tables()
     run = {"run_date": night(0), "run_id": "r", "job": "j", "rank_count": 4, "bottleneck": "host", "idle_share": share}
-    tables["runs"] = RUNS.dated.from_rows([run])
-    tables = derive([symptoms.DERIVATION], tables, Thresholds(), dates=[night(0)])
-    found = derive(of_scope("history"), tables, Thresholds(), dates=[night(0)])["findings"].to_pylist()
+    found = findings_from(runs=[run])["findings"].to_pylist()
     assert [(row["kind"], row["lost_gpus"]) for row in found] == expected

@@ -2,9 +2,9 @@
 
 import pyarrow as pa
 
-from ...schemas.benchmarks import BENCHMARK_VARIANCE
-from ..sql import sql
-from .derivation import Derivation
+from ....schemas.benchmarks import BENCHMARK_VARIANCE
+from ...sql import sql
+from ..derivation import Derivation
 
 # The moments are taken over sorted lists, so that the order of the rows changes no bit of them.
 _VARIANCE = """

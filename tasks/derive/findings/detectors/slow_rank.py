@@ -1,0 +1,39 @@
+"""A rank that holds its job back, on a machine that no report names."""
+
+from ....display import counted, listed, shortened
+from ..detector import Check, Detector
+from ..evidence import Episode, History, Symptom
+from .slow_node import CAUSES, VERDICTS
+
+_ADVICE = {
+    "slow_kernels": "Its kernels take longer than its peers': compare its batches and shapes, then its GPU's clocks.",
+    "late_host": "Its GPU waits for its host: look at that rank's data loading, logging and CPU binding.",
+}
+
+
+class SlowRank(Detector):
+    kind = "slow_rank"
+    checks = (
+        Check(
+            "late_rank",
+            "measured",
+            ["rank_skew"],
+            f"SELECT * EXCLUDE (number, names, gpu), job AS subject FROM ({VERDICTS})",
+        ),
+    )
+
+    def evidence(self, history: History) -> list[Symptom]:
+        return [symptom for symptom in history.symptoms("late_rank") if symptom.node is None]
+
+    def headline(self, episode: Episode) -> str:
+        ranks = sorted({symptom.rank or 0 for symptom in episode.symptoms})
+        runs, cause = counted(episode.count("run_id"), "run"), CAUSES.get(episode.last.detail or "", "")
+        who = f"{'Ranks' if ranks[1:] else 'Rank'} {listed(ranks)}"
+        return f"{who} held back job {shortened(episode.first.subject)} in {runs}, {episode.period}{cause}."
+
+    def action(self, episode: Episode) -> str:
+        advice = _ADVICE.get(episode.last.detail or "", "Capture a timeline: it shows what that rank does meanwhile.")
+        return f"{advice} To learn its machine, keep the job's log beside its reports, or map it under [hosts]."
+
+
+DETECTOR = SlowRank()
