@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ..tasks.display import printable
-from ..tasks.errors import PipelineError, WrongCall
+from ..tasks.errors import PipelineError, UsageError
 from .commands import ingestion, questions, upkeep
 from .warm_start import collect_rarely, start_importing
 
@@ -42,6 +42,6 @@ def main() -> None:
         app(prog_name="fleetprof")
     except PipelineError as error:
         print(f"fleetprof: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, WrongCall) else 1)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
         gc.freeze()  # The last collection would take a third of a second, and free nothing that matters.

@@ -14,7 +14,7 @@ from importlib.metadata import version
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from ..tasks.dataset.plan import recipes
+from ..tasks.derive.registry import recipes
 from ..tasks.digest import digest_of
 from ..tasks.errors import PipelineError
 from ..tasks.options import Rules

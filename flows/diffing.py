@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..tasks.display import printable
-from ..tasks.errors import PipelineError, WrongCall
+from ..tasks.errors import PipelineError, UsageError
 from ..tasks.serve.diff import RunTables, change_lines, changes, run_tables, runs_with_kernels
 from ..tasks.serve.query.database import open_database, rows_of
 from ..tasks.serve.query.output import OutputFormat, write_rows
@@ -46,7 +46,7 @@ def diff_runs(
             return run_tables(store, found[0])
         if (place := locate(name)).is_local and not Path(place.path).exists():
             as_run = f"nor a run of {dataset} with kernel times" if store else "and a run id needs --dataset"
-            raise WrongCall(f"{name} is no file or folder, {as_run}")
+            raise UsageError(f"{name} is no file or folder, {as_run}")
         return _read(name, config, s3_endpoint, warn)
 
     return changes(tables(a), tables(b))
@@ -62,7 +62,7 @@ def _read(source: str, config: str | None, s3_endpoint: str | None, warn: Callab
         runs = runs_with_kernels(store)
         if len(runs) > 1:
             names = ", ".join(f"{run['run_name']} ({run['run_date']})" for run in runs[:_LISTED])
-            raise WrongCall(f"{source} holds {len(runs):,} runs, and diff takes one: {names}")
+            raise UsageError(f"{source} holds {len(runs):,} runs, and diff takes one: {names}")
         if not runs:
             raise PipelineError("; ".join([f"{source} holds no run with kernel times", *_problems(store)]))
         for problem in _problems(store):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..tasks.errors import WrongCall
+from ..tasks.errors import UsageError
 from ..tasks.labels import checked
 from ..tasks.options import MIB, HostMaps
 from ..tasks.readers.content import decode
@@ -28,7 +28,7 @@ def read_host_maps(aliases_file: str | None, ranks_file: str | None) -> HostMaps
 
 def _put(nodes: dict[str, str], key: str, node: str, where: str) -> None:
     if nodes.setdefault(key, node) != node:
-        raise WrongCall(f"{where}: an earlier line gives another node for the same; a `date` column tells them apart")
+        raise UsageError(f"{where}: an earlier line gives another node for the same; a `date` column tells them apart")
 
 
 def _rows(file: str | None, spellings: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, dict[str, str]]]:
@@ -36,12 +36,12 @@ def _rows(file: str | None, spellings: Mapping[str, tuple[str, ...]]) -> Iterato
     if file is None:
         return
     if Path(file).stat().st_size > _MOST_BYTES:
-        raise WrongCall(f"{file} is over the limit of {_MOST_BYTES:,} bytes")
+        raise UsageError(f"{file} is over the limit of {_MOST_BYTES:,} bytes")
     lines = decode(Path(file).read_bytes()).splitlines()
     headers = ((n, mark, _columns(line, mark, spellings)) for n, line in enumerate(lines[:20]) for mark in ",;\t|")
     header = next((found for found in headers if found[2].keys() >= spellings.keys()), None)
     if header is None:
-        raise WrongCall(f"{file}: no header line names the columns {', '.join(spellings)}")
+        raise UsageError(f"{file}: no header line names the columns {', '.join(spellings)}")
     start, delimiter, columns = header
     reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
     try:
@@ -51,10 +51,10 @@ def _rows(file: str | None, spellings: Mapping[str, tuple[str, ...]]) -> Iterato
                 labels = {name: checked(name, value)[1] for name, value in row.items() if value or name != "date"}
                 yield f"{file}, line {start + 1 + reader.line_num}", {"date": ""} | labels
     except (ValueError, csv.Error) as error:
-        raise WrongCall(f"{file}, line {start + 1 + reader.line_num}: {str(error).removeprefix('label ')}") from error
+        raise UsageError(f"{file}, line {start + 1 + reader.line_num}: {str(error).removeprefix('label ')}") from error
 
 
 def _columns(line: str, delimiter: str, spellings: Mapping[str, tuple[str, ...]]) -> dict[str, int]:
     cells = [re.sub(r"[^a-z]", "", cell.lower()) for cell in line.split(delimiter)]
-    found = {name: [own for own in names if own in cells] for name, names in {**spellings, "date": _DATE}.items()}
-    return {name: cells.index(own[0]) for name, own in found.items() if own}
+    found = {name: [word for word in words if word in cells] for name, words in {**spellings, "date": _DATE}.items()}
+    return {name: cells.index(words[0]) for name, words in found.items() if words}

@@ -12,11 +12,11 @@ from ..schemas.models import MODEL_TENSORS
 from ..schemas.steps import STEP_TIMES
 from ..tasks.derive.interpret import interpreted
 from ..tasks.display import byte_size, counted, duration
-from ..tasks.errors import WrongCall
+from ..tasks.errors import UsageError
 from ..tasks.extract.files import report_of
-from ..tasks.extract.report import Totals
-from ..tasks.extract.stamps import Extraction
+from ..tasks.extract.settings import ReadSettings
 from ..tasks.identity.labels import labels_of
+from ..tasks.identity.reports import Totals
 from ..tasks.labels import Given
 from ..tasks.options import Rules
 from ..tasks.readers.content import Content
@@ -39,17 +39,17 @@ Line = tuple[str, str]
 
 def inspect_file(location: Location, access: Access, rules: Rules) -> tuple[Outcome, list[Line]]:
     if location.is_local and Path(location.path or "/").is_dir():
-        raise WrongCall(f"{location} is a folder: inspect takes one file")
+        raise UsageError(f"{location} is a folder: inspect takes one file")
     with closing(backend_for(location.server, access)) as backend, ThreadPoolExecutor(4) as pool:
         file = backend.stat(location.path)
         sidecar = Sidecars.of(backend, location.path, []).over(location.path)
         content = Content(Fetched(backend, file, pool).open, file.size, rules.limits)
         outcome = read_report(content, location.path)
     if outcome.status == "unrecognized" and (is_tar(content.head.data) or is_zip(content.head.data, location.path)):
-        raise WrongCall(f"{location} is an archive: inspect takes one report, and preview shows an archive's")
+        raise UsageError(f"{location} is an archive: inspect takes one report, and preview shows an archive's")
     captures = [interpreted(capture, rules.patterns) for capture in outcome.captures]
     labels = labels_of(
-        report_of(SourceFile(location.uri, file, sidecar, Source(location, Given())), outcome, Extraction())
+        report_of(SourceFile(location.uri, file, sidecar, Source(location, Given())), outcome, ReadSettings())
     )
     return outcome, [
         ("File", f"{location} ({byte_size(file.size)})"),

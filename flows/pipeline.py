@@ -9,18 +9,17 @@ from importlib.metadata import version
 from typing import Protocol, TypeVar
 
 from ..tasks.dataset.commit import Dataset
-from ..tasks.dataset.format1 import migrate
-from ..tasks.dataset.index import Index
 from ..tasks.dataset.logbook import log_run, log_sources
 from ..tasks.dataset.manifest import FORMAT_VERSION, OpenRun
+from ..tasks.dataset.upgrade import upgrade
 from ..tasks.display import printable
 from ..tasks.errors import PipelineError
-from ..tasks.extract.stamps import Extraction
+from ..tasks.extract.selection import Discovered, Selection, discover, select_files
+from ..tasks.extract.settings import ReadSettings
 from ..tasks.storage.lock import writer_lock
 from ..tasks.storage.store import open_store
 from ..tasks.workers import Workers
 from . import steps
-from .choosing import Choice, choose
 from .cluster import DaskWorkers
 from .ingesting import ingest
 from .progress import Progress
@@ -51,18 +50,12 @@ def run_pipeline(
     with ExitStack() as stack:
         pool = workers or stack.enter_context(closing(DaskWorkers(request.workers, request.scheduler)))
         dataset, run = stack.enter_context(_as_only_writer(request, summary, pool, progress))
-        found = step("discover", lambda: steps.discover(request))
+        found = step("discover", lambda: discover(request.sources, request.dataset, request.access))
         summary.sources, summary.files_found = list(found.sources.values()), len(found.files)
         step("recover", lambda: steps.recover(dataset, request))
-        index = Index(dataset, (file.uri for file in found.files))
-        ingested = step(
-            "ingest",
-            lambda: ingest(
-                _choice(found, dataset, index, request), found.sources, dataset, index, request, pool, progress
-            ),
-        )
+        ingested = step("ingest", lambda: ingest(dataset, _selection(found, dataset, request), request, pool, progress))
         log_sources(dataset, run, summary.sources, request.is_whole_fleet)  # The findings read them.
-        published = step("derive", lambda: steps.derive(dataset, index, request, pool, progress))
+        published = step("derive", lambda: steps.derive(dataset, request, pool, progress))
         summary.record(ingested, published)
         _close(dataset, run, summary)
         reported = step("report", lambda: steps.report(dataset, published.days, request, summary.sources, pool))
@@ -71,23 +64,28 @@ def run_pipeline(
     return summary
 
 
-def _choice(found: steps.Discovered, dataset: Dataset, index: Index, request: Request) -> Choice:
-    settings = Extraction((request.rules or dataset.manifest.rules).limits, request.export_command)
-    return choose(found.files, index, dataset.manifest.lost, settings, request)
+def _selection(found: Discovered, dataset: Dataset, request: Request) -> Selection:
+    settings = ReadSettings((request.rules or dataset.manifest.rules).limits, request.export_command)
+    expired_until = request.to_forget.until if request.to_forget else None
+    return select_files(dataset, found, settings, request.window, request.force, expired_until)
 
 
 def _dry_run(request: Request, summary: Summary, step: Step) -> Summary:
-    found = step("discover", lambda: steps.discover(request))
+    found = step("discover", lambda: discover(request.sources, request.dataset, request.access))
     dataset = Dataset(open_store(request.dataset, request.access), may_create=True)
-    choice = _choice(found, dataset, Index(dataset, (file.uri for file in found.files)), request)
+    selection = _selection(found, dataset, request)
     if dataset.manifest.format_version < FORMAT_VERSION:
         summary.warnings.append(
             "The dataset has format 1, so every file is listed. The next real run migrates it first."
         )
     summary.sources, summary.files_found = list(found.sources.values()), len(found.files)
     summary.planned = [
-        (own.reason, own.likely_date if own.is_date_sure else "?", own.file.uri.removeprefix("file://"))
-        for own in choice.chosen
+        (
+            selected.reason,
+            selected.likely_date if selected.is_date_sure else "?",
+            selected.file.uri.removeprefix("file://"),
+        )
+        for selected in (*selection.to_relabel, *selection.to_read)
     ]
     return summary
 
@@ -104,9 +102,9 @@ def _as_only_writer(
         workers.require([store.location.path] if store.location.is_local else [])
         if dataset.manifest.format_version < FORMAT_VERSION:
             progress.say(f"Migrating {store.location} to dataset format {FORMAT_VERSION}")
-            migrate(dataset, workers)
+        upgrade(dataset, workers)
         if stopped := dataset.manifest.open_run:
-            dataset.update(has_litter=True)
+            dataset.update(has_orphans=True)
             log_run(dataset, stopped, "interrupted", "its process was stopped", [])
         run = OpenRun(uuid.uuid4().hex, request.command, datetime.now(UTC), version("fleetprof"))
         dataset.commit(open_run=run)
@@ -115,12 +113,12 @@ def _as_only_writer(
         except Exception as error:
             with suppress(PipelineError):
                 log_run(dataset, run, "failed", printable(str(error)), summary.sources)
-                dataset.commit(open_run=None, has_litter=True)
+                dataset.commit(open_run=None, has_orphans=True)
             raise
 
 
 def _close(dataset: Dataset, run: OpenRun, summary: Summary) -> None:
-    if dataset.manifest.has_litter or run.command in ("forget", "repair"):
+    if dataset.manifest.has_orphans or run.command in ("forget", "repair"):
         dataset.sweep()
     status = "incomplete" if summary.source_errors or summary.errors else "ok"
     log_run(dataset, run, status, summary.failure, summary.sources)

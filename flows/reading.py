@@ -2,89 +2,63 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..tasks.extract.batch import SILENCES_TO_GIVE_UP, Batch, Extracted, batches, extract, killed_its_worker
-from ..tasks.extract.packs import PackWriter
-from ..tasks.extract.stamps import Extraction
-from ..tasks.identity.placed import Placed
+from ..tasks.extract.batch import SILENCES_TO_GIVE_UP, Batch, Extracted, batches, killed_its_worker
+from ..tasks.extract.selection import SelectedFile
+from ..tasks.extract.settings import ReadSettings
 from ..tasks.sources.listing import SourceFile
-from ..tasks.storage.store import Store
 from ..tasks.workers import WorkerDied, Workers
 
 _ONE_CONNECTION_A_BATCH = ("sftp", "ftp")
 
-Files = Sequence[SourceFile]
-
-
-class Read(NamedTuple):
-    """An `Extracted`, with its reports labelled. With none, its server was given up before its turn."""
-
-    kind: str
-    reports: list[Placed]
-    earlier_hash: str | None = None
-
-    @classmethod
-    def of(cls, extracted: Extracted) -> "Read":
-        return cls(extracted.kind, [Placed.of(report) for report in extracted.reports], extracted.earlier_hash)
-
-
-def read_batch(batch: Batch, store: Store, settings: Extraction) -> list[Read]:
-    pack = PackWriter()
-    results = extract(batch, settings, store.access, pack)
-    pack.save(store, [report.facts for result in results for report in result.reports if report.facts])
-    return [Read.of(result) for result in results]
-
 
 def read_files(
-    files: Sequence[SourceFile],
-    earlier_sizes: Mapping[str, int],
-    task: Callable[[Batch], list[Read]],
-    settings: Extraction,
+    files: Sequence[SelectedFile],
+    task: Callable[[Batch], list[Extracted]],
+    settings: ReadSettings,
     workers: Workers,
     max_connections: int,
-) -> Iterator[tuple[SourceFile, Read]]:
+) -> Iterator[Extracted]:
     """Every file once. A server that stops answering is given up, and a file that kills its worker is isolated."""
     silences: Counter[object] = Counter()
-    suspects: list[SourceFile] = []
-    given_up: list[SourceFile] = []
+    suspects: list[SelectedFile] = []
+    given_up: list[SelectedFile] = []
     running: Counter[object] = Counter()  # batches, by server
 
-    def in_turn(groups: Iterable[Files], has_room: Callable[[SourceFile], bool]) -> Iterator[Batch | None]:
+    def in_turn(groups: Iterable[Batch], has_room: Callable[[SourceFile], bool]) -> Iterator[Batch | None]:
         waiting = list(groups)
         while waiting:
-            position = next((position for position, group in enumerate(waiting) if has_room(group[0])), None)
+            position = next((position for position, batch in enumerate(waiting) if has_room(batch[0].file)), None)
             if position is None:
                 yield None
-            elif silences[_server_of(waiting[position][0])] >= SILENCES_TO_GIVE_UP:
+            elif silences[_server_of(waiting[position][0].file)] >= SILENCES_TO_GIVE_UP:
                 given_up.extend(waiting.pop(position))
             else:
-                group = waiting.pop(position)
-                running[_server_of(group[0])] += 1
-                yield Batch(group, {file.uri: earlier_sizes[file.uri] for file in group if file.uri in earlier_sizes})
+                running[_server_of(waiting[position][0].file)] += 1
+                yield waiting.pop(position)
 
-    def attempt(groups: Iterable[Files], has_room: Callable[[SourceFile], bool]) -> Iterator[tuple[SourceFile, Read]]:
-        for batch, reads in workers.map(task, in_turn(groups, has_room)):
-            running[_server_of(batch.files[0])] -= 1
-            if isinstance(reads, WorkerDied):
-                suspects.extend(batch.files)
+    def attempt(groups: Iterable[Batch], has_room: Callable[[SourceFile], bool]) -> Iterator[Extracted]:
+        for batch, results in workers.map(task, in_turn(groups, has_room)):
+            running[_server_of(batch[0].file)] -= 1
+            if isinstance(results, WorkerDied):
+                suspects.extend(batch)
                 continue
-            given_up.extend(batch.files[len(reads) :])
-            for file, read in zip(batch.files, reads, strict=False):
-                silences[_server_of(file)] = (silences[_server_of(file)] + 1) * (read.kind == "unanswered")
-                yield file, read
+            for selected, result in zip(batch, results, strict=True):
+                server = _server_of(selected.file)
+                silences[server] = silences[server] + 1 if result.kind == "unanswered" else 0
+                yield result
 
     def takes_another_connection(file: SourceFile) -> bool:
         is_capped = file.source.location.server.scheme in _ONE_CONNECTION_A_BATCH
         return not is_capped or running[_server_of(file)] < max_connections
 
     yield from attempt(batches(files, workers.count), takes_another_connection)
-    alone = [[file] for file in suspects]
+    alone = [[selected] for selected in suspects]
     suspects.clear()
     yield from attempt(alone, lambda _: not running.total())
-    yield from ((file, Read.of(killed_its_worker(file, settings))) for file in suspects)
-    yield from ((file, Read("unanswered", [])) for file in given_up)
+    yield from (killed_its_worker(selected.file, settings) for selected in suspects)
+    yield from (Extracted(selected.file.uri, "unanswered") for selected in given_up)
 
 
 def let_settle(files: Sequence[SourceFile]) -> None:

@@ -5,26 +5,16 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
+from ..tasks.dataset.forget import ForgetFilter
 from ..tasks.dataset.manifest import Resolution
-from ..tasks.dataset.selection import Selection
-from ..tasks.errors import WrongCall
-from ..tasks.identity.layout import layout_pattern
+from ..tasks.dates import DateRange
+from ..tasks.errors import UsageError
+from ..tasks.identity.labels import layout_pattern
 from ..tasks.labels import Given, checked
 from ..tasks.options import Rules
 from ..tasks.sources.sources import Source
 from ..tasks.storage.backend import Access
 from ..tasks.storage.location import Location, locate, refuse_credentials
-
-
-@dataclass(frozen=True)
-class Window:
-    """Run dates, both ends included."""
-
-    since: date | None = None
-    until: date | None = None
-
-    def holds(self, day: str) -> bool:
-        return str(self.since or date.min) <= day <= str(self.until or date.max)
 
 
 @dataclass(frozen=True)
@@ -34,7 +24,7 @@ class Request:
     sources: Sequence[Source] = ()
     access: Access = field(default_factory=Access)
     rules: Rules | None = None  # None keeps the dataset's own
-    window: Window = field(default_factory=Window)
+    window: DateRange = field(default_factory=DateRange)
     force: bool = False
     dry_run: bool = False
     strict: bool = False
@@ -46,7 +36,7 @@ class Request:
     report_days: int = 90
     export_command: tuple[str, ...] = ()
     retention_days: int | None = None
-    to_forget: Selection | None = None
+    to_forget: ForgetFilter | None = None
     resolution: Resolution | None = None
     is_whole_fleet: bool = False  # It takes all that is new in all configured sources.
     alerts_env: str | None = None
@@ -86,11 +76,11 @@ def request_for(
     elif out and sources:
         base = Request(command, locate(out))
     else:
-        raise WrongCall("give SOURCE and --out DATASET, or --config fleet.toml")
+        raise UsageError("give SOURCE and --out DATASET, or --config fleet.toml")
     if since and until and since > until:
-        raise WrongCall(f"--since {since} is after --until {until}")
+        raise UsageError(f"--since {since} is after --until {until}")
     if workers is not None and (workers < 1 or scheduler):
-        raise WrongCall("--workers must be 1 or more, and sizes the local cluster only: leave it out with --scheduler")
+        raise UsageError("--workers must be 1 or more, and sizes the local cluster only: leave it out with --scheduler")
     given = given_of(labels or {}, layout)
     chosen = [_as_configured(locate(text), base.sources) for text in sources] if sources else base.sources
     request = replace(
@@ -98,7 +88,7 @@ def request_for(
         dataset=locate(out) if out else base.dataset,
         sources=[replace(source, given=_over(source.given, given)) for source in chosen],
         access=replace(base.access, s3_endpoint=s3_endpoint or base.access.s3_endpoint),
-        window=Window(since, until),
+        window=DateRange(since, until),
         force=force,
         dry_run=dry_run,
         strict=strict,
@@ -107,9 +97,9 @@ def request_for(
     )
     if command != "backfill" and not (sources or out or since or until):
         last = base.retention_days and datetime.now(UTC).date() - timedelta(base.retention_days + 1)
-        request = replace(request, is_whole_fleet=True, to_forget=Selection(until=last) if last else None)
+        request = replace(request, is_whole_fleet=True, to_forget=ForgetFilter(until=last) if last else None)
     if inside := next((source for source in request.sources if _is_within(source.location, request.dataset)), None):
-        raise WrongCall(f"the source {inside.location} is the dataset or inside it: give --out a place of its own")
+        raise UsageError(f"the source {inside.location} is the dataset or inside it: give --out a place of its own")
     return request
 
 
@@ -119,7 +109,7 @@ def given_of(labels: Mapping[str, object], layout: str | None) -> Given:
     try:
         return Given(tuple(sorted(checked(key, str(value)) for key, value in labels.items())), layout or None)
     except ValueError as error:
-        raise WrongCall(str(error)) from error
+        raise UsageError(str(error)) from error
 
 
 def _as_configured(location: Location, configured: Sequence[Source]) -> Source:

@@ -12,7 +12,7 @@ from prefect.schedules import Cron
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
-from ..tasks.errors import WrongCall
+from ..tasks.errors import UsageError
 from .orchestrated import backfill, nightly
 from .prefect_server import connect
 from .settings import Fleet
@@ -20,7 +20,7 @@ from .settings import Fleet
 
 def serve_fleet(fleet: Fleet, config: str, name: str) -> None:
     if not get_current_settings().api.url:
-        raise WrongCall("serve needs a Prefect server: set PREFECT_API_URL, for one to http://127.0.0.1:4200/api")
+        raise UsageError("serve needs a Prefect server: set PREFECT_API_URL, for one to http://127.0.0.1:4200/api")
     connect()
     common: dict[str, Any] = {
         "name": name,

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from ..tasks import options
 from ..tasks.derive.classify import CATEGORIES, COLLECTIVES
-from ..tasks.errors import WrongCall
+from ..tasks.errors import UsageError
 from ..tasks.readers.content import decode
 from ..tasks.sources.sources import Source, expand_nodes, nodes_in_hosts_file
 from ..tasks.storage.backend import Access
@@ -72,7 +72,7 @@ class SourceSection(Section):
         if self.hosts_file:
             nodes += nodes_in_hosts_file(decode(Path(self.hosts_file).read_bytes()))
         if bool(nodes) != ("{node}" in self.path):
-            raise WrongCall(
+            raise UsageError(
                 f"{self.path}: `nodes` or `hosts_file` goes with {{node}} in `path`, "
                 "as in sftp://{node}/var/profiles or /mnt/{node}/profiles"
             )
@@ -248,13 +248,13 @@ def load_fleet(path: str) -> Fleet:
         fleet = Fleet.model_validate(tomllib.loads(decode(file.read_bytes())), context=file.parent)
         fleet.request("")
     except OSError as error:
-        raise WrongCall(f"{path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, RecursionError, WrongCall) as error:
-        raise WrongCall(f"{path}: {error}") from error
+        raise UsageError(f"{path}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, RecursionError, UsageError) as error:
+        raise UsageError(f"{path}: {error}") from error
     except ValidationError as error:
         # Never the values themselves: someone may have pasted a secret.
         faults = (_fault(fault["loc"], fault["msg"]) for fault in error.errors())
-        raise WrongCall(f"{path}: {'; '.join(faults)}") from None
+        raise UsageError(f"{path}: {'; '.join(faults)}") from None
     return fleet
 
 

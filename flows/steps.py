@@ -2,42 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from functools import partial
 from typing import Literal, NamedTuple
 
-from ..tasks import identity
 from ..tasks.dataset.commit import Dataset
-from ..tasks.dataset.filing import regroup
 from ..tasks.dataset.forget import forget
-from ..tasks.dataset.index import Index
 from ..tasks.dataset.logbook import SourceOutcome
 from ..tasks.dataset.publish import Published, publish
 from ..tasks.dataset.verify import plan_repair
+from ..tasks.dates import is_plausible
 from ..tasks.display import counted, listed, shortened
 from ..tasks.errors import StorageError
-from ..tasks.identity.run_dates import is_plausible
 from ..tasks.serve.alerts import Change
 from ..tasks.serve.report.deliver import closing_words, deliver_report
 from ..tasks.serve.resolving import carried_over
-from ..tasks.sources.listing import SourceFile, list_sources
-from ..tasks.sources.sources import Source
 from ..tasks.workers import WorkerDied, Workers
 from .announcing import announce
 from .progress import Progress
 from .request import Request
 
 _FINDINGS_LISTED = 5
-
-
-class Discovered(NamedTuple):
-    files: list[SourceFile]
-    sources: dict[Source, SourceOutcome]
-
-    @property
-    def counts(self) -> Mapping[str, int]:
-        failed = sum(bool(source.errors) for source in self.sources.values())
-        return {"sources": len(self.sources), "sources failed": failed, "files": len(self.files)}
 
 
 class Recovered(NamedTuple):
@@ -54,21 +39,8 @@ class Reported(NamedTuple):
         return {"findings": len(self.findings), "warnings": len(self.warnings), "changes": len(self.changes)}
 
 
-def discover(request: Request) -> Discovered:
-    by_uri: dict[str, SourceFile] = {}
-    sources = {}
-    for listing in list_sources(list(dict.fromkeys(request.sources)), request.dataset, request.access):
-        source, times = listing.source, (datetime.fromtimestamp(file.listed.modified, UTC) for file in listing.files)
-        tomorrow = datetime.now(UTC) + timedelta(1)
-        newest = max((time for time in times if time < tomorrow), default=None)
-        sources[source] = SourceOutcome(source.location.uri, source.node, len(listing.files), newest, listing.errors)
-        for file in listing.files:
-            by_uri.setdefault(file.uri, file)
-    return Discovered(list(by_uri.values()), sources)
-
-
 def recover(dataset: Dataset, request: Request) -> Recovered:
-    """Takes up the call's settings and this version's rules, and plans a repair if asked to."""
+    """Takes up the call's settings, and plans a repair if asked to."""
     if dataset.manifest.known_ids is None:
         dataset.update(known_ids=[])
         with suppress(StorageError):  # Damaged findings are derived anew, with ids of their own.
@@ -76,21 +48,18 @@ def recover(dataset: Dataset, request: Request) -> Recovered:
             dataset.update(resolutions=resolutions, known_ids=known_ids)
     if request.repair:
         plan_repair(dataset)
-    if dataset.manifest.identity != identity.VERSION:
-        regroup(dataset)
     resolutions = [*dataset.manifest.resolutions, *filter(None, [request.resolution])]
     dataset.update(rules=request.rules or dataset.manifest.rules, resolutions=list(dict.fromkeys(resolutions)))
     return Recovered({"dates left open": len(dataset.manifest.stale_days)})
 
 
-def derive(dataset: Dataset, index: Index, request: Request, workers: Workers, progress: Progress) -> Published:
+def derive(dataset: Dataset, request: Request, workers: Workers, progress: Progress) -> Published:
     """Also removes what is to be forgotten."""
-    if request.to_forget and (forgotten := forget(dataset, index, request.to_forget)).days:
-        dataset.commit()
+    if request.to_forget and (forgotten := forget(dataset, request.to_forget)).days:
         progress.say(
             f"Forgetting {counted(forgotten.report_count, 'report')} of {counted(len(forgotten.days), 'date')}"
         )
-    return publish(dataset, index.weights, workers)
+    return publish(dataset, workers)
 
 
 def report(

@@ -7,8 +7,8 @@ from ..tasks.dataset.logbook import SourceOutcome
 from ..tasks.dataset.publish import Published
 from ..tasks.display import counted, printable
 from ..tasks.errors import PipelineError
+from ..tasks.extract.record import Recorded
 from ..tasks.serve.alerts import Change
-from .ingesting import Ingested
 from .request import Request
 
 _LISTED = 10
@@ -101,13 +101,13 @@ class Summary:
             *([f"Report: {self.report}"] if self.report else []),
         ]
 
-    def record(self, ingested: Ingested, published: Published) -> None:
+    def record(self, ingested: Recorded, published: Published) -> None:
         failed = dict.fromkeys(published.failures.keys() & ingested.statuses.keys(), "failed")
         problems = ingested.problems | {uri: ("failed", cause) for uri, cause in published.failures.items()}
         self.statuses = Counter((ingested.statuses | failed).values())
         self.problems = [(status, uri.removeprefix("file://"), cause) for uri, (status, cause) in problems.items()]
-        self.earlier_problems = ingested.choice.earlier_problems + len(published.failures) - len(failed)
-        self.skipped, self.by_products = ingested.choice.skipped, ingested.by_products
+        self.earlier_problems = ingested.earlier_problems + len(published.failures) - len(failed)
+        self.skipped, self.by_products = ingested.skipped, ingested.by_products
         self.warnings, self.errors = ingested.warnings, published.errors
 
 

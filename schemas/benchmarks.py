@@ -124,6 +124,3 @@ BENCHMARK_VARIANCE = Table(
         Column("slowest_run_id", "string", "The run with the longest time; joins `runs`."),
     ),
 )
-
-FACTS = (COLLECTIVE_BENCHMARKS,)
-TABLES = (BENCHMARK_VARIANCE, BENCHMARK_RESULTS, BENCHMARK_CAUSES)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .declare import Column, Table
+from .declare import OF_JOBS, Column, Table
 
 RUN_ID = Column("run_id", "string", "The run; joins `runs`.")
 REPORT_ID = Column("report_id", "string", "The file that the row was read from; joins `reports`.")
@@ -44,13 +44,15 @@ NVTX_RANGE = Column("nvtx_range", "string", "Enclosing NVTX range; null for laun
 
 PROCESS = Column("process", "int64", "Position in the capture's list of processes; null when unknown.")
 CONTEXT = (RUN_ID, REPORT_ID, NODE, RANK, PID, DEVICE, MODEL, GPU_NAME)
-OWNERS = Table("owners", "Whose each run is.", (RUN_ID, JOB, TEAM, CLUSTER))
+OWNERS = Table("owners", "Whose each run is.", (RUN_ID, JOB, TEAM, CLUSTER), is_internal=True)
+OF_NODES = (TEAM.name, CLUSTER.name)  # A node's snapshot or kernel log is of no job, but the node has these.
 
 
-def published(table: Table, owners: tuple[Column, ...] = (JOB, TEAM, CLUSTER)) -> Table:
+def published(table: Table) -> Table:
     """A chart reads one table, so each that names a run also says whose it is."""
     names = table.schema.names
-    added = tuple(column for column in owners if RUN_ID.name in names and column.name not in names)
+    lacking = set(table.owners) - set(names) if RUN_ID.name in names else set()
+    added = tuple(column for column in OWNERS.columns if column.name in lacking)
     return replace(table, columns=(*table.columns, *added), added=tuple(column.name for column in added))
 
 
@@ -62,6 +64,8 @@ class Facts:
     description: str
     columns: tuple[Column, ...]
     recurring: tuple[str, ...] = ()  # strings that would be most of its bytes, and are dictionaries until published
+    is_internal: bool = False  # they only feed derivations, and are not published
+    owners: tuple[str, ...] = OF_JOBS
 
     @cached_property
     def read(self) -> Table:
@@ -72,4 +76,6 @@ class Facts:
     @cached_property
     def table(self) -> Table:
         """As rollups and users see it."""
-        return Table(self.name, self.description, (*CONTEXT, *self.columns))
+        return Table(
+            self.name, self.description, (*CONTEXT, *self.columns), is_internal=self.is_internal, owners=self.owners
+        )

@@ -20,6 +20,7 @@ ARROW_TYPES: dict[Kind, pa.DataType] = {
     "int32": pa.int32(),
     "name": pa.dictionary(pa.int32(), pa.string()),
 }
+OF_JOBS = ("job", "team", "cluster")
 UNITS = {"_ns": "ns", "_bytes": "bytes", "_gbps": "10^9 bytes/s", "_pct": "%", "_ns2": "ns²"}
 
 
@@ -49,6 +50,8 @@ class Table:
     description: str
     columns: tuple[Column, ...]
     partition: Column = RUN_DATE
+    is_internal: bool = False  # it only feeds derivations, and is not published
+    owners: tuple[str, ...] = OF_JOBS  # the columns that say whose a row is, if it has a `run_id` and lacks them
     added: tuple[str, ...] = ()  # columns that are filled in on publishing, and that no derivation writes
 
     @cached_property

@@ -111,6 +111,7 @@ FINDING_RUNS = Table(
         Column("lost_share", "double", "The share of that run's step that it costs."),
     ),
     partition=PERIOD,
+    owners=(),
 )
 
 # Which finding a record is about. The report and the rank let it follow a subject that gets another name.
@@ -134,11 +135,11 @@ RESOLUTIONS = Table(
         Column("is_accepted", "bool", "For a regression: its level is the new normal."),
         Column("note", "string", "What they noted."),
     ),
+    is_internal=True,
 )
 KNOWN_IDS = Table(
     "known_ids",
     "The ids that findings had when the dataset was upgraded, which tickets may quote.",
     (*_REFERENCE, FINDING_ID, Column("first_date", "date", "The run date of its first evidence.")),
+    is_internal=True,
 )
-
-TABLES = (FINDINGS, FINDING_RUNS, SYMPTOMS, PASSED_CHECKS)

@@ -50,6 +50,3 @@ GRAPH_SKEW = Table(
         Column("evidence", "string", "The finding, in a sentence."),
     ),
 )
-
-FACTS = (GRAPH_KERNELS,)
-TABLES = (GRAPH_SKEW,)

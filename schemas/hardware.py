@@ -1,6 +1,6 @@
 """What nodes say of their GPUs: nvidia-smi's snapshots, and the driver's errors in the kernel log."""
 
-from .common import GPU_UUID, NODE, PCI_BUS_ID, REPORT_ID, RUN_ID, Facts
+from .common import GPU_UUID, NODE, OF_NODES, PCI_BUS_ID, REPORT_ID, RUN_ID, Facts
 from .declare import Column, Table
 
 GPU_SAMPLES = Facts(
@@ -47,6 +47,7 @@ GPU_SAMPLES = Facts(
             "Its uncorrectable SRAM errors exceed the driver's limit. No reset cures that.",
         ),
     ),
+    owners=OF_NODES,
 )
 
 _ADDRESS = PCI_BUS_ID.meaning("PCI address of the GPU, as in `0000:07:00.0`; with an `sxid`, of the NVSwitch.")
@@ -86,12 +87,14 @@ LOGGED_GPU_ERRORS = Facts(
         _LINE_COUNT,
         _ENDED_BY.meaning("`restart` or `driver`, if a later line of this log ends the error; else null."),
     ),
+    owners=OF_NODES,
 )
 
 LOGGED_RESTARTS = Facts(
     "logged_restarts",
     "One row per kernel log and boot that has a clock time. Later logs repeat it: count in `node_restarts`.",
     (_RESTARTED_AT, Column("has_year", "bool", "False where the log states no year: the time is then given in 2000.")),
+    owners=OF_NODES,
 )
 
 GPU_FAULTS = Table(
@@ -118,13 +121,12 @@ GPU_FAULTS = Table(
         _LINE_COUNT,
         _ENDED_BY,
     ),
+    owners=OF_NODES,
 )
 
 NODE_RESTARTS = Table(
     "node_restarts",
     "One row per boot that has a clock time, on the date of the first kernel log that shows it.",
     (RUN_ID, REPORT_ID, NODE, _RESTARTED_AT),
+    owners=OF_NODES,
 )
-
-FACTS = (GPU_SAMPLES, LOGGED_GPU_ERRORS, LOGGED_RESTARTS)
-TABLES = (GPU_FAULTS, NODE_RESTARTS)

@@ -79,5 +79,3 @@ NODE_HEALTH = Table(
         TEAM.meaning("The `team` label of its runs; null where they have none, or several."),
     ),
 )
-
-TABLES = (RUN_METRICS, NODE_HEALTH, REGRESSIONS)

@@ -109,5 +109,3 @@ COMPUTE_NODES = Facts(
         Column("placement_provenance", "string", "How `layer_index` and `weight_name` were obtained."),
     ),
 )
-
-FACTS = (MODULE_TIMES, MODULE_SUMMARIES, INFERENCE_PASSES, COMMAND_BUFFERS, TOKEN_TIMES, SHADER_SAMPLES, COMPUTE_NODES)

@@ -30,6 +30,7 @@ RANK_LINKS = Facts(
         Column("has_tcp_provider", "bool", "It connects through libfabric, which chose TCP."),
         _IS_SOCKET_CHOSEN,
     ),
+    is_internal=True,
 )
 STEP_PERIODS = Facts(
     "step_periods",
@@ -38,6 +39,7 @@ STEP_PERIODS = Facts(
         Column("first_step_ns", "int64", "The time of the first step line, since 1970."),
         Column("last_step_ns", "int64", "That of the last."),
     ),
+    is_internal=True,
 )
 WATCHDOG_TIMEOUTS = Facts(
     "watchdog_timeouts",
@@ -48,6 +50,7 @@ WATCHDOG_TIMEOUTS = Facts(
         _SEQUENCE_NUMBER,
         Column("timeout_ns", "int64", "How long the watchdog waited."),
     ),
+    is_internal=True,
 )
 GPU_ERROR_LINES = Facts(
     "gpu_error_lines",
@@ -58,6 +61,7 @@ GPU_ERROR_LINES = Facts(
         _MEANING,
         _LINE_NUMBER,
     ),
+    is_internal=True,
 )
 RECORDED_GROUPS = Facts(
     "recorded_groups",
@@ -66,6 +70,7 @@ RECORDED_GROUPS = Facts(
         GROUP_NAME,
         Column("members", "string", "JSON list of the group's global ranks, where the dump states them."),
     ),
+    is_internal=True,
 )
 RECORDED_CALLS = Facts(
     "recorded_calls",
@@ -79,6 +84,7 @@ RECORDED_CALLS = Facts(
         Column("inputs", "string", "Its inputs' types and element count."),
         Column("created_ns", "int64", "When the host issued it, since 1970."),
     ),
+    is_internal=True,
 )
 SAMPLED_CALLS = Facts(
     "sampled_calls",
@@ -92,6 +98,7 @@ SAMPLED_CALLS = Facts(
         Column("duration_ns", "int64", "How long the kernel ran, waiting included."),
         Column("written_ns", "int64", "When the line was written, since 1970."),
     ),
+    is_internal=True,
 )
 
 RANK_PLACEMENTS = Table(
@@ -139,6 +146,3 @@ HANGS = Table(
         Column("has_other_call", "bool", "Its call differs from its peers': the program's fault, not the node's."),
     ),
 )
-
-FACTS = (RANK_LINKS, STEP_PERIODS, WATCHDOG_TIMEOUTS, GPU_ERROR_LINES, RECORDED_GROUPS, RECORDED_CALLS, SAMPLED_CALLS)
-TABLES = (RANK_PLACEMENTS, JOB_GPU_ERRORS, HANGS)

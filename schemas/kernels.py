@@ -36,11 +36,13 @@ KERNEL_TIMES = Facts(
         STDDEV_NS,
         BASIS,
     ),
+    is_internal=True,
 )
 PROCESS_KERNEL_TIMES = Facts(
     "process_kernel_times",
     "The same launches by process, where the capture's best totals do not tell processes apart and another table does.",
     KERNEL_TIMES.columns,
+    is_internal=True,
 )
 
 KERNEL_STATS = Table(

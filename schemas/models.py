@@ -84,7 +84,5 @@ VARIANT_TENSORS = Table(
         Column("missing", "string", "Why the tensors are not the whole model, as far as its reports say."),
         *MODEL_TENSORS.columns,
     ),
+    is_internal=True,
 )
-
-FACTS = (MODEL_TENSORS,)
-TABLES = (LAYER_BYTES, MODEL_BYTES)

@@ -70,5 +70,3 @@ KERNEL_FINDINGS = Facts(
         Column("speedup_pct", "double", "ncu's estimate of the time that following the advice would save."),
     ),
 )
-
-FACTS = (KERNEL_LAUNCHES, KERNEL_METRICS, KERNEL_FINDINGS)

@@ -27,5 +27,3 @@ RANGE_KERNEL_STATS = Facts(
         Column("is_outermost", "bool", "No other range repeats these launches. These rows sum, as an estimate."),
     ),
 )
-
-FACTS = (RANGE_KERNEL_STATS,)

@@ -38,6 +38,7 @@ REPORTS = Table(
             "is_by_product", "bool", "Unrecognised, and named like what any job leaves: a log, a setting, a script."
         ),
     ),
+    owners=(),
 )
 
 RUNS = Table(
@@ -95,7 +96,7 @@ RUNS = Table(
     ),
 )
 
-BALANCE = Table("balance", "The runs whose balanced step is known.", (RUN_ID, *_BALANCE))
+BALANCE = Table("balance", "The runs whose balanced step is known.", (RUN_ID, *_BALANCE), is_internal=True)
 STATED_RUNS = "stated_runs"  # what derivations call `runs` before it has its headline figures
 
 RUN_REPORTS = Table(
@@ -106,6 +107,7 @@ RUN_REPORTS = Table(
         REPORT_ID,
         Column("is_counted", "bool", "False where a richer rendering of the same capture gives the totals instead."),
     ),
+    owners=(),
 )
 
 RUN_LABELS = Table(
@@ -117,6 +119,7 @@ RUN_LABELS = Table(
         Column("value", "string", "Its value."),
         Column("origin", "string", "`label`, `sidecar`, `layout`, `path`, `content` or `mtime`."),
     ),
+    owners=(),
 )
 
 RANKS = Table(
@@ -135,4 +138,5 @@ RANKS = Table(
         GPU_NAME,
         Column("rank_origin", "string", "`label`, `sidecar`, `layout`, `content`, `path` or `inferred`."),
     ),
+    is_internal=True,
 )

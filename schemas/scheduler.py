@@ -24,13 +24,12 @@ SCHEDULER_RECORDS = Facts(
     "scheduler_records",
     "One row per sacct dump and allocation. Later dumps repeat it: count in `scheduler_jobs`.",
     _ALLOCATION,
+    owners=(),
 )
 
 SCHEDULER_JOBS = Table(
     "scheduler_jobs",
     "One row per allocation, on the date of the dump that knows most of it. A requeued job has one for each start.",
     (RUN_ID.meaning("The dump, which is no run of the job; joins `runs`."), REPORT_ID, *_ALLOCATION),
+    owners=(),
 )
-
-FACTS = (SCHEDULER_RECORDS,)
-TABLES = (SCHEDULER_JOBS,)

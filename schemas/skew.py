@@ -66,7 +66,7 @@ RANK_SKEW = Table(
         Column("recoverable_gpus", "double", "`recoverable_share` times the job's GPUs: GPU-hours per hour."),
     ),
 )
-VERDICTS = replace(RANK_SKEW, name="verdicts")  # `rank_skew` before its stragglers have their prices
+VERDICTS = replace(RANK_SKEW, name="verdicts", is_internal=True)  # `rank_skew` before its stragglers have their prices
 
 KERNEL_SKEW = Table(
     "kernel_skew",
@@ -87,6 +87,3 @@ KERNEL_SKEW = Table(
         Column("at_stake_ns", "int64", "What that rank would save at its median peer's pace."),
     ),
 )
-
-FACTS = ()
-TABLES = (RANK_SKEW, KERNEL_SKEW)

@@ -12,22 +12,33 @@ _INTERVAL = (
 _LAUNCHED_NS = Column("launched_ns", "int64", "When its launch call began; null if the capture lacks that call.")
 _ORIGIN = (_LAUNCHED_NS, Column("operator", "name", "The innermost operator around that call."))
 
-LAUNCH_ORIGINS = Facts("launch_origins", "One row per row of `timed_launches`, in the same order.", _ORIGIN)
+LAUNCH_ORIGINS = Facts(
+    "launch_origins", "One row per row of `timed_launches`, in the same order.", _ORIGIN, is_internal=True
+)
 TIMED_COPIES = Facts(
-    "timed_copies", "One row per copy or memset.", (Column("kernel", "name", "Its kind."), *_INTERVAL, *_ORIGIN)
+    "timed_copies",
+    "One row per copy or memset.",
+    (Column("kernel", "name", "Its kind."), *_INTERVAL, *_ORIGIN),
+    is_internal=True,
 )
 LOST_LAUNCHES = Facts(
     "lost_launches",
     "One row per kernel whose time is lost.",
     (_LAUNCHED_NS.meaning("When its launch call began. Null stands for any number of events, at any time."),),
+    is_internal=True,
 )
-STEP_RANGES = Facts("step_ranges", "One row per step mark.", (STEP.meaning("Its number, if any."), *_INTERVAL))
+STEP_RANGES = Facts(
+    "step_ranges", "One row per step mark.", (STEP.meaning("Its number, if any."), *_INTERVAL), is_internal=True
+)
 HOST_WAITS = Facts(
     "host_waits",
     "One row per host event that keeps a thread from launching work.",
     (Column("activity", "name", "`data_loading`, `synchronization` or `garbage_collection`."), *_INTERVAL),
+    is_internal=True,
 )
-LOGGED_STEPS = Facts("logged_steps", "One row per step that a training log times.", (STEP, STEP_DURATION_NS))
+LOGGED_STEPS = Facts(
+    "logged_steps", "One row per step that a training log times.", (STEP, STEP_DURATION_NS), is_internal=True
+)
 
 STEP_TIMES = Facts(
     "step_times",
@@ -50,6 +61,7 @@ STEP_TIMES = Facts(
         Column("gpu_events", "int64", "Kernels, copies and memsets."),
         Column("reason", "string", "Why the row has no step, or no times."),
     ),
+    is_internal=True,
 )
 
 _OPERATOR = Column("operator", "string", "Innermost operator or NVTX range around the launch call; null if none.")
@@ -78,6 +90,3 @@ OPERATOR_STATS = Table(
 )
 
 STATED = (LAUNCH_ORIGINS, TIMED_COPIES, LOST_LAUNCHES, STEP_RANGES, HOST_WAITS)
-FACTS = (*STATED, LOGGED_STEPS, STEP_TIMES)
-PUBLISHED_FACTS = (OPERATOR_KERNELS,)
-TABLES = (STEPS, OPERATOR_STATS)

@@ -1,82 +1,31 @@
-"""The dataset's tables. A module's `Facts` and `Table` declarations are listed here once."""
+"""Finds the dataset's tables: every `Table` and `Facts` that a module of this folder declares."""
 
-from . import (
-    benchmarks,
-    collectives,
-    findings,
-    graphs,
-    hardware,
-    history,
-    inference,
-    job_evidence,
-    kernels,
-    models,
-    ncu,
-    nvtx,
-    operations,
-    runs,
-    scheduler,
-    skew,
-    steps,
-)
-from . import timelines as timeline
-from .common import CLUSTER, TEAM, Facts, published
+import pkgutil
+from importlib import import_module
+from pathlib import Path
+
+from .common import Facts, published
 from .declare import Table
 
-PUBLISHED_FACTS: tuple[Facts, ...] = (
-    *nvtx.FACTS,
-    *ncu.FACTS,
-    *inference.FACTS,
-    *graphs.FACTS,
-    *models.FACTS,
-    *benchmarks.FACTS,
-    *hardware.FACTS,
-    *scheduler.FACTS,
-    *steps.PUBLISHED_FACTS,
-)
-# These are kept under `_meta/` only, as the input of derivations.
-WORKING_FACTS: tuple[Facts, ...] = (
-    kernels.KERNEL_TIMES,
-    kernels.PROCESS_KERNEL_TIMES,
-    *timeline.STATED,
-    *timeline.FACTS,
-    *job_evidence.FACTS,
-    *steps.FACTS,
-)
-FACTS = {facts.name: facts for facts in (*PUBLISHED_FACTS, *WORKING_FACTS)}
-
-_TABLES: tuple[Table, ...] = (
-    runs.REPORTS,
-    runs.RUNS,
-    runs.RUN_REPORTS,
-    runs.RUN_LABELS,
-    kernels.KERNEL_STATS,
-    *(facts.table for facts in PUBLISHED_FACTS),
-    *skew.TABLES,
-    *timeline.TABLES,
-    *steps.TABLES,
-    *collectives.TABLES,
-    *graphs.TABLES,
-    *models.TABLES,
-    *benchmarks.TABLES,
-    *job_evidence.TABLES,
-    *hardware.TABLES,
-    *scheduler.TABLES,
-    *history.TABLES,
-    *findings.TABLES,
-    *operations.TABLES,
-)
-# These only link runs to other things, or are the scheduler's, which names its clusters itself.
-_WITHOUT_OWNERS = {"reports", "run_reports", "run_labels", "finding_runs"}
-_WITHOUT_OWNERS |= {table.name for table in (*scheduler.FACTS, *scheduler.TABLES)}
-# A node's snapshot or kernel log is of no job, but the node has a team and a cluster.
-_OF_NODES = {table.name for table in (*hardware.FACTS, *hardware.TABLES)}
+_NOT_DECLARATIONS = {"ddl", "dictionary", "tables"}  # They import this module.
 
 
-def _published(table: Table) -> Table:
-    if table.name in _WITHOUT_OWNERS:
-        return table
-    return published(table, (TEAM, CLUSTER)) if table.name in _OF_NODES else published(table)
+def _declared() -> list[Table | Facts]:
+    names = {module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])} - _NOT_DECLARATIONS
+    by_name: dict[str, Table | Facts] = {}
+    for name in sorted(names, key=lambda name: (name != "runs", name)):  # The data dictionary has this order.
+        for value in vars(import_module(f".{name}", __package__)).values():
+            if isinstance(value, Table | Facts) and by_name.setdefault(value.name, value) is not value:
+                raise ValueError(f"schemas/{name}.py declares a second table named {value.name}")
+    return list(by_name.values())
 
 
-TABLES = {table.name: _published(table) for table in _TABLES}
+_DECLARED = _declared()
+FACTS = {facts.name: facts for facts in _DECLARED if isinstance(facts, Facts)}
+PUBLISHED_FACTS = tuple(facts for facts in FACTS.values() if not facts.is_internal)
+INTERNAL = {table.name: table for table in _DECLARED if table.is_internal}
+TABLES = {
+    table.name: published(table.table if isinstance(table, Facts) else table)
+    for table in _DECLARED
+    if not table.is_internal
+}

@@ -24,13 +24,17 @@ TIMED_LAUNCHES = Facts(
         START_NS,
         DURATION_NS,
     ),
+    is_internal=True,
 )
 CALL_DETAILS = Facts(
     "call_details",
     "One row per launch that the report describes as part of a collective. The copies around one are among them.",
     (Column("position", "int64", "The launch's row in `timed_launches`."), *_CALL),
+    is_internal=True,
 )
-STEP_MARKS = Facts("step_marks", "One row per step that a process marks.", (DURATION_NS.meaning("Its length."),))
+STEP_MARKS = Facts(
+    "step_marks", "One row per step that a process marks.", (DURATION_NS.meaning("Its length."),), is_internal=True
+)
 
 _TIMING = (
     Column("stream", "int64", "The stream that ran the kernel."),
@@ -45,11 +49,13 @@ TIMELINE_CALLS = Facts(
     "timeline_calls",
     "One row per launch of a communication kernel, with what the analysis needs of the compute around it.",
     (*_CALL, *_TIMING),
+    is_internal=True,
 )
 TIMELINE_UNKNOWNS = Facts(
     "timeline_unknowns",
     "One row per launch of a kernel that no rule knows, which may prove to be a collective. Here it is not compute.",
     (Column("kernel", "name", "Kernel name, as the report prints it."), *_TIMING),
+    is_internal=True,
 )
 TIMELINE_SPANS = Facts(
     "timeline_spans",
@@ -65,6 +71,7 @@ TIMELINE_SPANS = Facts(
         Column("step_ns", "int64", "Their median length."),
         Column("cycle_count", "int64", "Where no step is marked: how often the rarest recurring kernel ran."),
     ),
+    is_internal=True,
 )
 
 COLLECTIVE_CALLS = Table(
@@ -105,4 +112,3 @@ CALL_VARIANCE_COLUMNS: tuple[Column, ...] = (
 
 STATED = (TIMED_LAUNCHES, CALL_DETAILS, STEP_MARKS)
 FACTS = (TIMELINE_CALLS, TIMELINE_UNKNOWNS, TIMELINE_SPANS)
-TABLES = (COLLECTIVE_CALLS,)

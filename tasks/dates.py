@@ -1,6 +1,8 @@
-"""Dates and timestamps in the names of files and folders."""
+"""Run dates, and the dates and timestamps in the names of files and folders."""
 
 import re
+import time
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import lru_cache
 
@@ -15,6 +17,23 @@ STAMP = re.compile(
 )
 _WHOLE_FOLDER = re.compile(rf"/({DATE})(?=/)")
 _HIVE_PARTS = re.compile(r"/year=(\d{4})/month=(\d\d?)/day=(\d\d?)(?=/)")
+_FIRST_PLAUSIBLE = "2010-01-01"
+
+
+@dataclass(frozen=True)
+class DateRange:
+    """Run dates, both ends included."""
+
+    since: date | None = None
+    until: date | None = None
+
+    def holds(self, day: str) -> bool:
+        return str(self.since or date.min) <= day <= str(self.until or date.max)
+
+
+def is_plausible(day: str) -> bool:
+    """Tomorrow is, since paths are dated in any time zone."""
+    return _FIRST_PLAUSIBLE <= day <= time.strftime("%Y-%m-%d", time.gmtime(time.time() + 86_400))
 
 
 @lru_cache(4096)

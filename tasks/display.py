@@ -1,10 +1,17 @@
 """Makes users' text and figures fit to show: escaped, rounded and in order."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Names that any job's files and folders may have.
+_TELLS_NOTHING = re.compile(
+    r"(?:(?:runs?|jobs?|train(?:ing)?|main|logs?|out(?:puts?)?|results?|reports?|files|traces?|prof(?:iles?|iler)?|dumps?"
+    r"|(?:py)?torch|nsys|ncu|nccl|slurm|wandb|tb|tensorboard|rank)(?:[-_. ]|$))+",
+    re.IGNORECASE,
+)
 
 
 def printable(text: str) -> str:
@@ -34,6 +41,25 @@ def shortened(name: object, length: int = 60) -> str:
         return text[: length - 1] + "…"
     end = text[1 - length :]  # Paths differ at their ends.
     return "…" + end[max(end.find("/"), 0) :]
+
+
+def job_title(job: object, more_folders: int = 0) -> str:
+    """A job's path from its last telling part on: `llama/run` for `/data/logs/llama/run`."""
+    parts = str(job).split("/")
+    if len(parts) < 3:  # A label, most likely.
+        return shortened(job)
+    telling = [depth for depth, part in enumerate(parts) if part and not _TELLS_NOTHING.fullmatch(part)]
+    title = printable("/".join(parts[max(0, max(telling, default=0) - more_folders) :]))
+    return title if more_folders else shortened(title)
+
+
+def job_titles(jobs: Iterable[str]) -> dict[str, str]:
+    """By job, its title, with as many more folders as it takes to tell it from the others."""
+    titles = {job: job_title(job) for job in jobs}
+    for more_folders in range(1, max((job.count("/") for job in titles), default=0) + 1):
+        uses = Counter(titles.values())
+        titles |= {job: job_title(job, more_folders) for job, title in titles.items() if uses[title] > 1}
+    return titles
 
 
 def percent(share: float) -> str:

@@ -5,7 +5,7 @@ class PipelineError(Exception):
     """The work failed: exit status 1."""
 
 
-class WrongCall(PipelineError):
+class UsageError(PipelineError):
     """An argument or a setting is wrong, and no work was started: exit status 2."""
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...tasks.errors import WrongCall
+from ...tasks.errors import UsageError
 
 if TYPE_CHECKING:
     from ...tasks.storage.store import Store
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def label_pairs(labels: list[str] | None) -> dict[str, str]:
     if wrong := [label for label in labels or () if "=" not in label]:
-        raise WrongCall(f"--label takes KEY=VALUE, not {wrong[0]!r}")
+        raise UsageError(f"--label takes KEY=VALUE, not {wrong[0]!r}")
     return dict(label.split("=", 1) for label in labels or ())
 
 

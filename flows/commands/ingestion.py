@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...tasks.display import printable
-from ...tasks.errors import PipelineError, WrongCall
+from ...tasks.errors import PipelineError, UsageError
 from . import arguments as given
 from .calls import label_pairs, run_plainly
 
@@ -89,11 +89,11 @@ def preview(
     config: given.Defaults = None,
 ) -> None:
     """Show the jobs, runs, ranks and nodes that these files would make, and why. Writes nothing."""
-    from ..preview import preview_lines
+    from ..ingesting import preview as preview_lines
     from ..request import Options, request_for
 
     if not (sources or config):
-        raise WrongCall("give SOURCE, or --config fleet.toml")
+        raise UsageError("give SOURCE, or --config fleet.toml")
     options = Options(layout=layout, labels=label_pairs(labels), workers=workers)
     for line in preview_lines(
         request_for(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...tasks.display import printable
-from ...tasks.errors import WrongCall
+from ...tasks.errors import UsageError
 from ...tasks.storage.location import locate
 from . import arguments as given
 from .calls import existing
@@ -101,7 +101,7 @@ def report(
     from ...tasks.serve.report.deliver import deliver_report
 
     if since and until and since > until:
-        raise WrongCall(f"--since {since} is after --until {until}")
+        raise UsageError(f"--since {since} is after --until {until}")
     deliver_report(existing(dataset, config, s3_endpoint), locate(out), since, until)
     print(f"Report: {printable(out)}")
 
@@ -124,11 +124,11 @@ def ddl(
     from ...tasks.serve.query.definitions import script, write_duckdb
 
     if dialect not in DIALECTS:
-        raise WrongCall(f"--dialect must be one of {', '.join(DIALECTS)}")
+        raise UsageError(f"--dialect must be one of {', '.join(DIALECTS)}")
     if out is None:
         print(script(str(locate(dataset)), dialect, drop))
     elif dialect != "duckdb" or "://" in out:
-        raise WrongCall("--out writes a local DuckDB file; for another dialect, redirect the script")
+        raise UsageError("--out writes a local DuckDB file; for another dialect, redirect the script")
     else:
         write_duckdb(existing(dataset, config, s3_endpoint), Path(out))
         print(f"Wrote {printable(out)}")

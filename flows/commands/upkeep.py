@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...tasks.display import counted, printable
-from ...tasks.errors import PipelineError, WrongCall
+from ...tasks.errors import PipelineError, UsageError
 from . import arguments as given
 from .calls import existing, label_pairs, run_plainly
 
@@ -72,12 +72,12 @@ def forget(
     config: given.Defaults = None,
 ) -> None:
     """Remove the reports that meet all conditions, with their rows and stored facts."""
-    from ...tasks.dataset.selection import Selection
+    from ...tasks.dataset.forget import ForgetFilter
     from ..forgetting import to_be_forgotten
     from ..request import Request, given_of
 
-    if not (selection := Selection(dict(given_of(label_pairs(labels), None).labels), job, run, until)):
-        raise WrongCall("say what to forget: --label, --job, --run or --until")
+    if not (selection := ForgetFilter(dict(given_of(label_pairs(labels), None).labels), job, run, until)):
+        raise UsageError("say what to forget: --label, --job, --run or --until")
     store = existing(dataset, config, s3_endpoint)
     request = Request("forget", store.location, access=store.access)
     lines = to_be_forgotten(store, selection, lambda: run_plainly(request))

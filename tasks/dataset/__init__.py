@@ -1,1 +1,5 @@
-"""The dataset: its layout and bookkeeping, and how it is published, verified, migrated and made to forget."""
+"""The dataset on disk: its manifest, its catalog of reports, and the tables that are built from those.
+
+A writer opens a `commit.Dataset`, and calls `upgrade.upgrade`, `forget.forget` and `publish.publish` on it.
+`verify.verify` only reads.
+"""

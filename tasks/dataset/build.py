@@ -1,4 +1,4 @@
-"""Derives the tables that span a date, a window of dates or all dates, on a worker."""
+"""Derives the tables that span a date, a window of dates, all dates or a model, on a worker."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
@@ -10,15 +10,19 @@ import pyarrow.compute as pc
 
 from ...schemas.common import CLUSTER, OWNERS, RUN_ID, TEAM
 from ...schemas.declare import RUN_DATE
+from ...schemas.models import MODEL_TENSORS, VARIANT_TENSORS
 from ..derive import registry
 from ..derive.derivation import Derivation, Narrowing, Tables, derive
-from ..derive.registry import TABLES
+from ..derive.registry import TABLES, needed_for, published_by
 from ..digest import number_of
+from ..identity.models import Model, Weights
 from ..options import Thresholds
+from ..readers.contract import Capture, Shard
 from ..storage.store import Store
 from ..workers import WorkerDied
-from .files import Staged, table_of
+from .files import Staged, read_file, table_of
 from .months import DatedFile, Filter, read_dated
+from .packs import fetch_facts, unpack
 from .units import Built, Unit, guarded, stage_unit, with_owners
 
 Inputs = Mapping[tuple[str, str], Staged]  # by the date and the name of each unit
@@ -26,7 +30,7 @@ Need = list[Built] | WorkerDied
 
 
 class DatesJob(NamedTuple):
-    names: Sequence[str]  # of derivations with one scope
+    name: str  # of the derivation
     days: Sequence[str]
     given: Tables  # the inputs that no file holds
     published: Inputs
@@ -35,27 +39,22 @@ class DatesJob(NamedTuple):
     thresholds: Thresholds
 
     @property
-    def derivations(self) -> list[Derivation]:
-        return [own for own in registry.DERIVATIONS if own.name in self.names]
-
-
-def inputs_of(derivations: Sequence[Derivation]) -> list[str]:
-    made = _outputs_of(derivations)
-    return list(dict.fromkeys(name for own in derivations for name in own.inputs if name not in made))
+    def derivation(self) -> Derivation:
+        return next(derivation for derivation in registry.DERIVATIONS if derivation.name == self.name)
 
 
 def build_dates(job: DatesJob, units: Sequence[Unit], *needs: Need) -> list[Built]:
-    if job.derivations[0].scope != "date" or len(units) == 1:
+    if job.derivation.scope != "date" or len(units) == 1:
         return stage_shards(job, units, _derived(job, needs, lambda rows: rows))
     jobs = ((job._replace(days=[unit.day], read_days=[unit.day]), [unit]) for unit in units)
-    return [built for one, own in jobs for built in guarded(partial(build_dates, one, own), own, *needs)]
+    return [built for of_day, alone in jobs for built in guarded(partial(build_dates, of_day, alone), alone, *needs)]
 
 
 def derive_shard(job: DatesJob, number: int, count: int, *needs: Need) -> Tables | Exception:
     """The outputs for a share of the values of the derivation's `split_by`."""
 
     def in_shard(rows: pa.Table) -> pa.Table:
-        column = rows[job.derivations[0].split_by]
+        column = rows[job.derivation.split_by]
         values = [value for value in column.unique().to_pylist() if number_of(value) % count == number]
         return rows.filter(pc.is_in(column, pa.array(values, column.type)))
 
@@ -75,45 +74,33 @@ def stage_shards(job: DatesJob, units: Sequence[Unit], *shards: Tables | Excepti
     made = {name: pa.concat_tables(shard[name] for shard in whole if name in shard) for name in names}
 
     def of_unit(unit: Unit) -> Tables:
-        if job.derivations[0].scope != "window":
+        if job.derivation.scope != "window":
             return made
         day = date.fromisoformat(unit.day)
-        own = {name: rows.filter(pc.equal(rows[RUN_DATE.name], day)) for name, rows in made.items()}
+        of_day = {name: rows.filter(pc.equal(rows[RUN_DATE.name], day)) for name, rows in made.items()}
         # Without dictionaries, or each date's file would hold the others' strings.
-        return {name: TABLES[name].conform(rows.drop_columns(RUN_DATE.name)) for name, rows in own.items() if rows}
+        return {name: TABLES[name].conform(rows.drop_columns(RUN_DATE.name)) for name, rows in of_day.items() if rows}
 
     return job.store.each(lambda unit: stage_unit(job.store, unit, of_unit(unit)), units)
 
 
 def _derived(job: DatesJob, needs: Sequence[Need], in_shard: Filter) -> Tables:
     """The published outputs. Staged files stand in for those that they will replace."""
-    built = (own for need in needs if not isinstance(need, WorkerDied) for own in need)
-    inputs = {**job.published, **{(own.unit.partition, own.unit.name): own.staged for own in built}}
+    built = (result for need in needs if not isinstance(need, WorkerDied) for result in need)
+    inputs = {**job.published, **{(result.unit.partition, result.unit.name): result.staged for result in built}}
     inputs = {unit: inputs[unit] for unit in sorted(inputs) if unit[0] in job.read_days}
-    derivations, tables, owners = job.derivations, dict(job.given), [OWNERS.empty()]
-    scope, dates = derivations[0].scope, [date.fromisoformat(day) for day in job.days]
-    for name in (name for name in inputs_of(derivations) if name not in job.given):
-        narrowing = derivations[0].narrowed.get(name)
+    derivation, tables, owners = job.derivation, dict(job.given), [OWNERS.empty()]
+    for name in (name for name in dict.fromkeys(derivation.inputs) if name not in job.given):
+        narrowing = derivation.narrowed.get(name)
         wanted = _narrowed(narrowing, tables) if narrowing else in_shard
         files = _files_of(name, inputs) if wanted else []
-        rows = read_dated(job.store, TABLES[name], files, wanted or in_shard, by_month=scope == "history")
+        rows = read_dated(job.store, TABLES[name], files, wanted or in_shard, by_month=derivation.scope == "history")
         if {RUN_ID.name, TEAM.name, CLUSTER.name} <= set(rows.column_names) and rows:
-            owners.append(
-                OWNERS.conform(rows.select([name for name in OWNERS.schema.names if name in rows.column_names]))
-            )
-        tables[name] = rows.drop_columns(RUN_DATE.name) if scope == "date" else rows
-    published: Tables = {}
-    for derivation in derivations:
-        tables = derive([derivation], tables, job.thresholds, **({"dates": dates} if scope != "date" else {}))
-        outputs = {name: tables[name] for name in _outputs_of([derivation]) if name in TABLES}
-        published |= with_owners(outputs, pa.concat_tables(owners))
-        if scope == "date":  # Those of one date are derived together, and may read each other's outputs.
-            tables |= {name: TABLES[name].conform(published.get(name, rows)) for name, rows in outputs.items()}
-    return published
-
-
-def _outputs_of(derivations: Sequence[Derivation]) -> list[str]:
-    return [table.name for derivation in derivations for table in derivation.outputs]
+            owners.append(OWNERS.conform(rows.select([n for n in OWNERS.schema.names if n in rows.column_names])))
+        tables[name] = rows if derivation.takes_dates else rows.drop_columns(RUN_DATE.name)
+    dates = {"dates": list(map(date.fromisoformat, job.days))} if derivation.takes_dates else {}
+    tables = derive([derivation], tables, job.thresholds, **dates)
+    return with_owners({name: tables[name] for name in published_by([derivation])}, pa.concat_tables(owners))
 
 
 def _narrowed(narrowing: Narrowing, tables: Tables) -> Filter | None:
@@ -129,3 +116,48 @@ def _files_of(table: str, inputs: Inputs) -> list[DatedFile]:
         for name, record in staged.files.items()
         if table_of(name) == table
     ]
+
+
+def build_models(
+    units: Sequence[Unit], models: Mapping[str, Model], store: Store, thresholds: Thresholds
+) -> list[Built]:
+    places = [weights.facts for model in models.values() for files in model.variants.values() for weights in files]
+    stored, built = fetch_facts(store, places), []
+    for unit in units:
+        model = models.get(unit.partition, Model("", {}))
+        lost = [digest for digest, files in model.variants.items() if any(file.facts not in stored for file in files)]
+        tensors = [
+            _variant(model.name, digest, files, [unpack(w.facts, stored[w.facts])[w.position] for w in files])
+            for digest, files in model.variants.items()
+            if digest not in lost
+        ]
+        inputs = {VARIANT_TENSORS.name: pa.concat_tables([VARIANT_TENSORS.empty(), *tensors])}
+        made = derive(needed_for(unit.stale), inputs, thresholds)
+        for name in (name for name in unit.published if lost and table_of(name) in made):
+            rows = TABLES[table_of(name)].conform(read_file(store, name))
+            kept = [
+                rows.filter(pc.ends_with(rows["variant"], digest[:8]))
+                for digest in lost
+                if "variant" in rows.column_names
+            ]
+            made[table_of(name)] = pa.concat_tables([made[table_of(name)], *kept])
+        built.append(stage_unit(store, unit, made))
+    return built
+
+
+def _variant(model: str, digest: str, files: Sequence[Weights], captures: Sequence[Capture]) -> pa.Table:
+    shards = [capture.about.shard or Shard() for capture in captures]
+    gaps = [shard.missing for shard in shards if shard.missing]
+    if files[0].file_of and len(files) < files[0].file_of[1]:
+        gaps.insert(0, f"only {len(files)} of its {files[0].file_of[1]} files were read")
+    tensors = pa.concat_tables(capture.tables[MODEL_TENSORS.name] for capture in captures)
+    shared = {
+        "model": model,
+        "digest": digest,
+        "tensor_parallel_size": shards[0].tensor_parallel_size,
+        "missing": "; ".join(dict.fromkeys(gaps)) or None,
+    }
+    return VARIANT_TENSORS.from_columns(
+        **{column.name: tensors[column.name] for column in MODEL_TENSORS.columns},
+        **{name: [value] * len(tensors) for name, value in shared.items()},
+    )

@@ -1,6 +1,6 @@
 """The one commit point. Nothing published is touched until the manifest says that it is to be."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
@@ -8,11 +8,23 @@ import msgspec
 from ...schemas.tables import TABLES
 from .. import identity
 from ..errors import NotFound, PipelineError
-from ..extract.packs import OBJECTS, erase_facts
+from ..sources.listing import SourceFile
 from ..storage.lock import CheckHeld
 from ..storage.store import STAGING, Store
-from .manifest import COPIES, MANIFEST, MANIFEST_COPY, Ledger, Manifest, Pending, read_manifest
-from .objects import load_object, places_of
+from .index import Index
+from .manifest import (
+    COPIES,
+    MANIFEST,
+    MANIFEST_COPY,
+    OBJECTS,
+    DayManifest,
+    Manifest,
+    Pending,
+    load_object,
+    places_of,
+    read_manifest,
+)
+from .packs import erase_facts
 
 
 class Dataset:
@@ -21,6 +33,7 @@ class Dataset:
     def __init__(self, store: Store, may_create: bool = False, check_held: CheckHeld = lambda: None) -> None:
         self.store = store
         self._check_held = check_held
+        self._index: Index | None = None
         try:
             self.manifest, self._tag = read_manifest(store)
         except NotFound:
@@ -29,10 +42,19 @@ class Dataset:
             self.manifest, self._tag = Manifest(identity=identity.VERSION), None
             self._refuse_foreign_tables()
 
-    def ledgers(self, days: Iterable[str]) -> dict[str, Ledger]:
-        def load(day: str) -> tuple[str, Ledger]:
+    @property
+    def index(self) -> Index:
+        return self._index or self.load_index(())
+
+    def load_index(self, files: Collection[SourceFile]) -> Index:
+        """From now on, `index` knows these files."""
+        self._index = Index(self.store, self.manifest.days, files)
+        return self._index
+
+    def day_manifests(self, days: Iterable[str]) -> dict[str, DayManifest]:
+        def load(day: str) -> tuple[str, DayManifest]:
             stored = self.manifest.days.get(day)
-            return day, load_object(self.store, stored.ledger, Ledger) if stored else Ledger()
+            return day, load_object(self.store, stored.manifest, DayManifest) if stored else DayManifest()
 
         return dict(self.store.each(load, days))
 
@@ -59,12 +81,12 @@ class Dataset:
         """Deletes what nothing names. It was listed before the commit, so it cannot be a later writer's."""
         present = {name for files in self.store.each(self.store.files, (OBJECTS, COPIES, STAGING)) for name in files}
         self.commit()
-        names = {name for day in self.manifest.days.values() for name in (day.ledger, day.index)}
+        names = {name for day in self.manifest.days.values() for name in (day.manifest, day.index)}
         for day in self.manifest.days:
-            ledger = self.ledgers([day])[day]
-            names.update(ledger.parts.values(), ledger.packs)
+            of_day = self.day_manifests([day])[day]
+            names.update(of_day.parts.values(), of_day.packs)
         live = {MANIFEST_COPY, *self.manifest.pending.moves.values(), *(p for name in names for p in places_of(name))}
-        self.commit(Pending(garbage=sorted(present - live)), has_litter=False)
+        self.commit(Pending(garbage=sorted(present - live)), has_orphans=False)
 
     def _carry_out(self, pending: Pending) -> None:
         store = self.store

@@ -60,9 +60,7 @@ class ParquetFiles:
             return
         if name not in self._open:
             sink = pa.BufferOutputStream()
-            ranged = [
-                own.name for own in rows.schema if own.name in _TEXTS_TO_SKIP_BY or pa.types.is_primitive(own.type)
-            ]
+            ranged = [c.name for c in rows.schema if c.name in _TEXTS_TO_SKIP_BY or pa.types.is_primitive(c.type)]
             self._open[name] = pq.ParquetWriter(sink, rows.schema, write_statistics=ranged, **_PARQUET_OPTIONS), sink
         writer = self._open[name][0]
         writer.write_table(rows if rows.schema == writer.schema else rows.cast(writer.schema))

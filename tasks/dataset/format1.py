@@ -16,23 +16,33 @@ from ...schemas.tables import TABLES
 from .. import identity
 from ..digest import checksum
 from ..errors import NotFound, PipelineError
-from ..extract.packs import PackWriter, fetch_facts, unpack
-from ..extract.report import Outline, Report, StoredAt, Totals
-from ..extract.stamps import TRY_AGAIN, format_stamp
-from ..identity.placed import Placed
+from ..identity.entries import Entry
+from ..identity.reports import TRY_AGAIN, Outline, PackSlice, Report, Totals, format_stamp
 from ..labels import Given
 from ..readers.contract import About, Capture
 from ..storage.store import Store
 from ..workers import WorkerDied, Workers
 from .catalog import Catalog
 from .commit import Dataset
-from .files import read_file, table_of
-from .index import DayIndex, Index
-from .manifest import FORMAT_VERSION, MANIFEST, Day, FileRecord, Files, Ledger, Pending, Receipt
-from .objects import load_object, save_object
+from .files import WHOLE, read_file, table_of
+from .index import DayIndex
+from .manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    BuildRecord,
+    DayManifest,
+    DayObjects,
+    FileRecord,
+    Files,
+    Pending,
+    load_object,
+    save_object,
+)
+from .packs import PackWriter, fetch_facts, unpack
 
-_WINDOWS = ("regressions", "node_health")
-_OWN_FILE = re.compile(r"\w+/(?P<key>run_date|model_key)=(?P<partition>[\w-]+)/(?P<stem>part-\d\d|all|empty)\.parquet")
+_TABLE_FILE = re.compile(
+    r"\w+/(?P<key>run_date|model_key)=(?P<partition>[\w-]+)/(?P<stem>part-\d\d|all|empty)\.parquet"
+)
 _ENTRIES_AT_ONCE = 256
 _STATE_COLLECTIVES = ("kineto", "inductor_ledger")  # Other readers took them from the kernels' names.
 
@@ -53,7 +63,7 @@ class _Entry(msgspec.Struct):
     content_hash: str | None = None
     content_size: int = 0
     head_hash: str | None = None
-    facts: StoredAt | None = None
+    facts: PackSlice | None = None
     totals: Totals | None = None
     weights: list[tuple[str, str, int]] = []
     generation: int = 0
@@ -65,7 +75,7 @@ class _Catalog(msgspec.Struct):
 
 class _Manifest(msgspec.Struct):
     days: dict[str, dict[str, str]] = {}  # the names of each date's `catalog` and `receipt`
-    models: dict[str, Receipt] = {}
+    models: dict[str, BuildRecord] = {}
     files: Files = {}
 
 
@@ -77,9 +87,9 @@ class Format1:
 
     def recorded_files(self) -> Files:
         names = [names["receipt"] for names in self._manifest.days.values() if "receipt" in names]
-        by_day = self._store.each(lambda name: load_object(self._store, name, dict[str, Receipt]), names)
-        receipts = [*self._manifest.models.values(), *(receipt for own in by_day for receipt in own.values())]
-        return self._manifest.files | {name: record for own in receipts for name, record in own.files.items()}
+        by_day = self._store.each(lambda name: load_object(self._store, name, dict[str, BuildRecord]), names)
+        builds = [*self._manifest.models.values(), *(build for of_day in by_day for build in of_day.values())]
+        return self._manifest.files | {name: record for build in builds for name, record in build.files.items()}
 
     def entries(self, day: str) -> list[_Entry]:
         return list(load_object(self._store, self._manifest.days[day]["catalog"], _Catalog).entries.values())
@@ -89,52 +99,48 @@ def migrate(dataset: Dataset, workers: Workers) -> None:
     """The published files stay as they are, until the next publish replaces them."""
     store, old = dataset.store, Format1(dataset.store)
     _adopt_files(dataset)
-    index = Index(dataset)
     for day in old.days:
-        entries, catalog = old.entries(day), Catalog(dataset, index)
+        entries, catalog = old.entries(day), Catalog(dataset)
         chunks = (entries[start : start + _ENTRIES_AT_ONCE] for start in range(0, len(entries), _ENTRIES_AT_ONCE))
-        for _, reports in workers.map(partial(_converted, day=day, store=store), chunks):
-            if isinstance(reports, WorkerDied):
+        for _, converted in workers.map(partial(_converted, day=day, store=store), chunks):
+            if isinstance(converted, WorkerDied):
                 raise PipelineError(f"a worker died while {store.location} was migrated; it is as it was: run again")
-            for placed in reports:
-                catalog.add(placed)
+            for entry in converted:
+                catalog.add(entry)
         catalog.save()
     dataset.commit(
-        Pending(garbage=["_meta/writer"]), format_version=FORMAT_VERSION, identity=identity.VERSION, has_litter=True
+        Pending(garbage=["_meta/writer"]), format_version=FORMAT_VERSION, identity=identity.VERSION, has_orphans=True
     )
 
 
 def _adopt_files(dataset: Dataset) -> None:
-    """By listing, since a publish may have been stopped before its receipts. Any part's rows may move to another."""
+    """By listing, since a publish may have been stopped before its records. Any part's rows may move to another."""
     store, logs = dataset.store, {table.name for table in operations.TABLES}
-    receipts: dict[str, dict[str, Files]] = defaultdict(lambda: defaultdict(dict))
+    by_unit: dict[str, dict[str, Files]] = defaultdict(lambda: defaultdict(dict))
     models: dict[str, Files] = defaultdict(dict)
     files: Files = {}
     for name, listed in (item for found in store.each(store.files, TABLES) for item in found.items()):
-        if not (own := _OWN_FILE.fullmatch(name)):
+        if not (path := _TABLE_FILE.fullmatch(name)):
             continue
         record = FileRecord(listed.size, 0, "")
-        if table_of(name) in logs or own["stem"] == "empty":
+        if table_of(name) in logs or path["stem"] == "empty":
             with suppress(NotFound):  # `verify` names a damaged one.
                 files[name] = FileRecord(listed.size, read_file(store, name).num_rows, checksum(store.read(name)))
-        elif own["key"] == "model_key":
-            models[own["partition"]][name] = record
+        elif path["key"] == "model_key":
+            models[path["partition"]][name] = record
         else:
-            scope = table_of(name) if table_of(name) in _WINDOWS else "date"
-            receipts[own["partition"]][scope if own["stem"] == "all" else own["stem"]][name] = record
+            by_unit[path["partition"]][path["stem"]][name] = record
 
-    def saved(day: str) -> tuple[str, Day]:
-        by_name = {name: Receipt("", own) for name, own in receipts[day].items()}
-        ledger = Ledger(receipts=by_name, giving=sorted(by_name.keys() - {"date", *_WINDOWS}))
-        return day, Day(
-            save_object(store, f"ledger-{day}", ledger), save_object(store, f"index-{day}", DayIndex()), False
-        )
+    def saved(day: str) -> tuple[str, DayObjects]:
+        builds = {name: BuildRecord("", of_unit) for name, of_unit in by_unit[day].items()}
+        manifest = DayManifest(builds=builds, outgoing=sorted(builds.keys() - {WHOLE}))
+        return day, DayObjects(manifest.save(store, day), save_object(store, f"index-{day}", DayIndex()), False)
 
-    days = dict(store.each(saved, list(receipts)))
-    dataset.update(days=days, undated={key: Receipt("", own) for key, own in models.items()}, files=files)
+    undated = {key: BuildRecord("", of_model) for key, of_model in models.items()}
+    dataset.update(days=dict(store.each(saved, list(by_unit))), undated=undated, files=files)
 
 
-def _converted(entries: Sequence[_Entry], day: str, store: Store) -> list[Placed]:
+def _converted(entries: Sequence[_Entry], day: str, store: Store) -> list[Entry]:
     stored, pack = fetch_facts(store, [entry.facts for entry in entries if entry.facts]), PackWriter()
     converted, repacked = [], []
     for entry in entries:
@@ -143,14 +149,12 @@ def _converted(entries: Sequence[_Entry], day: str, store: Store) -> list[Placed
             captures = [_as_stated(capture, entry) for capture in unpack(facts, stored.pop(facts))]
             facts, outlines = pack.add(captures), tuple(map(Outline.of, captures))
             repacked.append(facts)
-        converted.append(
-            msgspec.structs.replace(Placed.of(_report(entry, facts, outlines), entry.generation), run_date=day)
-        )
+        converted.append(Entry.of(_report(entry, facts, outlines)).replace(generation=entry.generation, run_date=day))
     pack.save(store, repacked)
     return converted
 
 
-def _report(entry: _Entry, facts: StoredAt | None, outlines: tuple[Outline, ...]) -> Report:
+def _report(entry: _Entry, facts: PackSlice | None, outlines: tuple[Outline, ...]) -> Report:
     """It is read again, where its file is still there, unless the same version of its reader would read it."""
     is_settled = entry.stamp != TRY_AGAIN and (facts != entry.facts or entry.status == "empty")
     same: dict[str, Any] = {name: getattr(entry, name) for name in Report.__struct_fields__ if hasattr(entry, name)}

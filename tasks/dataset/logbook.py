@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from ...schemas.declare import Table
 from ...schemas.operations import PIPELINE_RUNS, SOURCE_RUNS
+from ..dates import is_plausible
 from ..display import printable
 from ..errors import NotFound
-from ..identity.run_dates import is_plausible
 from .commit import Dataset
 from .files import WHOLE, file_name, read_file, stage_files
 from .manifest import OpenRun, Pending
@@ -76,8 +76,10 @@ def _log(dataset: Dataset, run: OpenRun, table: Table, rows: Sequence[Mapping[st
         )
     except NotFound:
         earlier = table.empty()
-    own = table.from_rows({**row, "pipeline_run_id": run.pipeline_run_id, "started_at": run.started_at} for row in rows)
+    added = table.from_rows(
+        {**row, "pipeline_run_id": run.pipeline_run_id, "started_at": run.started_at} for row in rows
+    )
     staged = stage_files(
-        dataset.store, {name: pa.concat_tables([earlier, own]).combine_chunks()}, dataset.manifest.files
+        dataset.store, {name: pa.concat_tables([earlier, added]).combine_chunks()}, dataset.manifest.files
     )
     dataset.commit(Pending(moves=staged.moves), files=dataset.manifest.files | staged.files)

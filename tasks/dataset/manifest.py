@@ -1,19 +1,24 @@
 """The bookkeeping under `_meta/`. The manifest is the one file that changes; the objects that it names never do."""
 
+import uuid
+from contextlib import suppress
 from datetime import date, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
+from isal import isal_zlib
 
 from ...schemas.findings import KNOWN_IDS, RESOLUTIONS
 from ..errors import NotFound, PipelineError
-from ..extract.report import StoredAt
+from ..identity.reports import PackSlice
 from ..options import Rules
+from ..readers.content import IsalError
 from ..storage.store import Store
 
 FORMAT_VERSION = 2
 MANIFEST = "_meta/manifest.json"
+OBJECTS = "_meta/objects"
 COPIES = "_meta/copies"  # a second copy of the manifest, and of every object but the packs
 MANIFEST_COPY = f"{COPIES}/manifest.json"
 
@@ -27,26 +32,31 @@ class FileRecord(NamedTuple):
 Files = dict[str, FileRecord]
 
 
-class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Published files, and a digest of what they were derived from. With no digest, they are derived again."""
+class BuildRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A unit's published files, and digests of what they were derived from. With no digest, they are derived again."""
 
-    digest: str = ""
+    digest: str = ""  # of the data
     files: Files = {}
     mapped_names: list[str] = []  # the hosts and runs that were looked up in the user's maps
+    recipes: dict[str, str] = {}  # by table, of the code and the settings
+    too_large: list[str] = []  # the families that were left out, since they kill a worker
 
 
-class Ledger(msgspec.Struct, frozen=True):
+class DayManifest(msgspec.Struct, frozen=True, rename={"builds": "receipts", "outgoing": "giving"}):
     """One run date. A part is some whole runs, and one file in each of their tables."""
 
-    parts: dict[str, str] = {}  # the object that holds each part's reports
-    receipts: dict[str, Receipt] = {}  # by part, and by scope for the tables that span the date
-    giving: list[str] = []  # parts whose published files hold rows that now belong to another
+    parts: dict[str, str] = {}  # the object that holds each part's entries
+    builds: dict[str, BuildRecord] = {}  # by part, and by derivation for the tables that span the date
+    outgoing: list[str] = []  # parts whose published files hold rows that now belong to another
     packs: list[str] = []
     weights: dict[str, int] = {}  # by part, about the bytes of its facts
 
+    def save(self, store: Store, day: str) -> str:
+        return save_object(store, f"ledger-{day}", self)
 
-class Day(msgspec.Struct, frozen=True):
-    ledger: str
+
+class DayObjects(msgspec.Struct, frozen=True, rename={"manifest": "ledger"}):
+    manifest: str
     index: str
     has_reports: bool
 
@@ -56,7 +66,7 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
 
     cleared: list[str] = []  # published files that go before any other arrives
     moves: dict[str, str] = {}  # for each published file, the staged one that replaces it
-    erased: list[StoredAt] = []
+    erased: list[PackSlice] = []
     garbage: list[str] = []
 
     def __add__(self, other: "Pending") -> "Pending":
@@ -94,21 +104,22 @@ class KnownId(FindingReference, frozen=True, kw_only=True):
     first_date: date
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True, rename={"has_orphans": "has_litter"}):
     format_version: int = FORMAT_VERSION
     generation: int = 0
     rules: Rules = msgspec.field(default_factory=Rules)
     identity: int = 0  # the version of the rules that grouped the reports
     recipe: str = ""  # digest of the derivations and settings that the tables were last brought in line with
-    days: dict[str, Day] = {}
+    days: dict[str, DayObjects] = {}
     stale_days: list[str] = []  # their reports have changed since their tables were derived
     retry_days: list[str] = []  # something of theirs could not be derived
-    undated: dict[str, Receipt] = {}  # by model key, and by the name of each derivation of all history
+    undated: dict[str, BuildRecord] = {}  # by model key, and by the name of each derivation of all history
     files: Files = {}  # published files that are not derived: the log, and the empty ones
     lost: list[int] = []  # hashes of the URIs whose stored facts are damaged, so that they are read again
+    forgotten_allocations: list[int] = []  # hashes, by which they are left out of later scheduler dumps
     pending: Pending = Pending()
     open_run: OpenRun | None = None
-    has_litter: bool = False  # a run ended early, and may have left objects that nothing names
+    has_orphans: bool = False  # a run ended early, and may have left objects that nothing names
     last_success: float | None = None  # when a call last read all of its sources, in seconds since 1970
     resolutions: list[Resolution] = []
     known_ids: list[KnownId] | None = None  # None until the findings of an earlier release have been carried over
@@ -127,14 +138,41 @@ def read_manifest(store: Store) -> tuple[Manifest, str | None]:
     tag, faults = None, []
     for name in (MANIFEST, MANIFEST_COPY):
         try:
-            data, own_tag = store.read_tagged(name)
-            tag = own_tag if name == MANIFEST else tag
+            data, read_tag = store.read_tagged(name)
+            tag = read_tag if name == MANIFEST else tag
             return _decoded(data, store), tag
         except (NotFound, msgspec.DecodeError) as error:
             faults.append(error)
     if all(isinstance(fault, NotFound) for fault in faults):
         raise NotFound(f"{store.location} is not a fleetprof dataset: {faults[0]}")
     raise PipelineError(f"{store.location}/{MANIFEST} is damaged, with no sound copy: restore it from a backup")
+
+
+def places_of(name: str) -> tuple[str, str]:
+    return f"{OBJECTS}/{name}", f"{COPIES}/{name}"
+
+
+def save_object(store: Store, kind: str, value: object) -> str:
+    """Stores it twice, under a name that is never used again."""
+    name, data = f"{kind}-{uuid.uuid4().hex[:16]}", isal_zlib.compress(msgspec.msgpack.encode(value), 1)
+    for place in places_of(name):
+        store.write(place, data)
+    return name
+
+
+def load_object(store: Store, name: str, shape: Any) -> Any:
+    for place in places_of(name):
+        if (data := sound_content(store, place)) is not None:
+            return msgspec.msgpack.decode(data, type=shape)
+    raise PipelineError(
+        f"{store.location}/{places_of(name)[0]} is missing or damaged, with no sound copy: restore it from a backup"
+    )
+
+
+def sound_content(store: Store, place: str) -> bytes | None:
+    with suppress(NotFound, IsalError):
+        return isal_zlib.decompress(store.read(place))  # which checks its checksum
+    return None
 
 
 class _Shared(msgspec.Struct):

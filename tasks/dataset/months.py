@@ -14,11 +14,9 @@ from isal import isal_zlib
 from ...schemas.declare import RUN_DATE, Table
 from ..derive.registry import of_scope
 from ..digest import digest_of
-from ..extract.packs import OBJECTS
 from ..storage.store import Store
 from .files import read_file
-from .manifest import FileRecord
-from .objects import sound_content
+from .manifest import OBJECTS, FileRecord, sound_content
 
 Filter = Callable[[pa.Table], pa.Table]
 
@@ -53,8 +51,8 @@ def read_dated(store: Store, table: Table, files: Sequence[DatedFile], wanted: F
         return rows
 
     groups: list[Sequence[DatedFile]] = []
-    for month, own in groupby(files, lambda file: file.day[:7]):
-        some = list(own)
+    for month, of_month in groupby(files, lambda file: file.day[:7]):
+        some = list(of_month)
         is_worth_it = len(some) >= _LEAST_FILES and sum(file.record.rows for file in some) <= _MOST_ROWS
         groups += [some] if by_month and is_worth_it and month < files[-1].day[:7] else [[file] for file in some]
     pieces = store.each(lambda some: wanted(read_together(some)), groups)
@@ -63,7 +61,8 @@ def read_dated(store: Store, table: Table, files: Sequence[DatedFile], wanted: F
 
 def months_of(days: Iterable[str]) -> list[str]:
     """The objects that may hold rows of these dates."""
-    return sorted({_name(table, day) for day in days for own in of_scope("history") for table in own.inputs})
+    tables = {table for derivation in of_scope("history") for table in derivation.inputs}
+    return sorted({_name(table, day) for day in days for table in tables})
 
 
 def _name(table: str, day: str) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ..identity.placed import Placed
+from ..identity.entries import Entry
 from ..options import MIB
 
 MAX_PARTS = 64
@@ -13,16 +13,16 @@ WEIGHT_AT_ONCE = 96 * MIB  # a worker needs about five times as much
 _BYTES_PER_REPORT = 100_000  # what a report costs a worker, however small it is
 
 
-def assign_parts(reports: Sequence[Placed], earlier: Mapping[str, str], reports_to_come: int) -> dict[str, str]:
+def assign_parts(entries: Sequence[Entry], earlier: Mapping[str, str], reports_to_come: int) -> dict[str, str]:
     """Each family's part. A family stays where it is, so a late rank rewrites only its own part."""
     sizes: Counter[str] = Counter()
-    for placed in reports:
-        sizes[placed.family] += weight_of(placed)
+    for entry in entries:
+        sizes[entry.family] += weight_of(entry)
     parts = {family: earlier[family] for family in sizes if family in earlier}
     loads = dict.fromkeys((f"part-{number:02d}" for number in range(MAX_PARTS)), 0)
     for family, part in parts.items():
         loads[part] += sizes[family]
-    target = max(_PART_BYTES, sizes.total() * (1 + reports_to_come / max(len(reports), 1)) / _PLANNED_PARTS)
+    target = max(_PART_BYTES, sizes.total() * (1 + reports_to_come / max(len(entries), 1)) / _PLANNED_PARTS)
     filling = None
     for family in (family for family in sizes if family not in earlier):
         if filling is None or loads[filling] >= target:
@@ -35,8 +35,8 @@ def assign_parts(reports: Sequence[Placed], earlier: Mapping[str, str], reports_
     return parts
 
 
-def weight_of(placed: Placed) -> int:
-    facts = placed.report.facts
+def weight_of(entry: Entry) -> int:
+    facts = entry.report.facts
     return _BYTES_PER_REPORT + facts.in_memory if facts else _BYTES_PER_REPORT // 32
 
 

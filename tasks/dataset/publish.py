@@ -1,24 +1,26 @@
 """Brings the tables in line with the reports and the settings: workers stage files, then one commit is made."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 
-from ..derive.registry import TABLES
+from ..derive.registry import TABLES, of_scope, recipes
 from ..digest import digest_of, number_of
 from ..errors import PipelineError
-from ..identity.models import Weights, models_in
-from ..workers import WorkerDied, Workers
+from ..workers import Task, WorkerDied, Workers
+from .build_parts import PartJob, try_families
 from .commit import Dataset
-from .files import WHOLE, Staged, placeholder_name, stage_files
-from .manifest import Ledger, Pending
-from .objects import places_of, save_object
+from .files import WHOLE, Staged, placeholder_name, stage_files, table_of
+from .manifest import BuildRecord, DayManifest, Pending, places_of
 from .parts import is_part
-from .plan import Plan, recipes
+from .plan import Plan
 from .units import Built
+
+_MOST_DEATHS_AT_ONCE = 16  # If more groups of runs than this kill their workers, the fault is the cluster's.
 
 
 class Published(NamedTuple):
@@ -32,37 +34,83 @@ class Published(NamedTuple):
         return {"dates": len(self.days), "files written": self.file_count, "errors": len(self.errors)}
 
 
-def publish(dataset: Dataset, weights: Iterable[Weights], workers: Workers) -> Published:
+def publish(dataset: Dataset, workers: Workers) -> Published:
     dataset.settle()
     manifest = dataset.manifest
-    recipe = _recipe(dataset)
+    recipe = digest_of(recipes(manifest.rules), manifest.rules.hosts)
     days = {*manifest.stale_days, *manifest.retry_days} if recipe == manifest.recipe else set(manifest.days)
-    plan = Plan(dataset, days, models_in(weights))
-    steps, ledgers = plan.steps, plan.ledgers
-    graph = {key: step.task for key, step in steps.items()}
-    # On a night with nothing new only the findings are left, which is not worth starting a cluster for.
-    is_quiet = all(unit.partition == WHOLE and not step.task.needs for step in steps.values() for unit in step.units)
+    plan = Plan(dataset, days)
     with ThreadPoolExecutor(1) as meanwhile:
-        empties = meanwhile.submit(_empty_files, dataset, recipe)
-        values = {key: task.call() for key, task in graph.items()} if is_quiet else workers.compute(graph)
-    built: list[Built] = []
-    for key, step in ((key, step) for key, step in steps.items() if step.units):
-        died = [Built.failed(unit, "workers keep dying on them: give them more memory") for unit in step.units]
-        built += died if isinstance(values[key], WorkerDied) else values[key]
+        staging_empties = meanwhile.submit(_empty_files, dataset, recipe)
+        built = _build(dataset, plan, workers)
+    empties = staging_empties.result()
 
     # Rows that move between parts would be lost, or there twice, if only one of the two were published.
-    failed = next((own for own in built if own.has_failed and is_part(own.unit.name)), None)
-    if failed and any(ledger.giving for ledger in ledgers.values()):
+    failed = next((result for result in built if result.has_failed and is_part(result.unit.name)), None)
+    if failed and any(of_day.outgoing for of_day in plan.day_manifests.values()):
         raise PipelineError(failed.error)
-    dataset.update(Pending(moves=empties.result().moves), files=manifest.files | empties.result().files)
-    if built or days or recipe != manifest.recipe or empties.result().moves:
-        _commit(dataset, built, {day: ledgers[day] for day in days | {own.unit.day for own in built} - {""}}, recipe)
+    dataset.update(Pending(moves=empties.moves), files=manifest.files | empties.files)
+    if built or days or recipe != manifest.recipe or empties.moves:
+        _commit(dataset, built, plan.day_manifests, recipe)
     return Published(
-        days=sorted({own.unit.partition for own in built if is_part(own.unit.name)}),
-        file_count=sum(len(own.moves) for own in built),
-        failures={uri: cause for own in built for uri, cause in own.failures.items()},
-        errors=[own.error for own in built if own.error],
+        days=sorted({result.unit.partition for result in built if is_part(result.unit.name)}),
+        file_count=sum(len(result.moves) for result in built),
+        failures={uri: cause for result in built for uri, cause in result.failures.items()},
+        errors=[result.error for result in built if result.error],
     )
+
+
+def _build(dataset: Dataset, plan: Plan, workers: Workers) -> list[Built]:
+    steps = plan.steps
+    graph = {key: step.task for key, step in steps.items()}
+    # On a night with nothing new only the findings are left, which is not worth starting a cluster for.
+    if all(unit.partition == WHOLE and not step.task.needs for step in steps.values() for unit in step.units):
+        return [result for task in graph.values() for result in task.call()]
+
+    # What killed a worker before is tried first and alone, since the workers may have been given more memory.
+    jobs = [job for step in steps.values() for job in step.parts]
+    suspects = [(job, [family]) for job in jobs for family in job.too_large]
+    for job in jobs:
+        job.too_large = []
+    _leave_out_killers(dataset, suspects, workers)
+    values = workers.compute(graph)
+
+    if died := [job for key, step in steps.items() if isinstance(values[key], WorkerDied) for job in step.parts]:
+        for job in died:
+            job.is_cautious = True
+        families = ({entry.family for entry in job.entries(dataset.store) if entry.is_counted} for job in died)
+        _leave_out_killers(
+            dataset, [(j, sorted(f - {*j.too_large})) for j, f in zip(died, families, strict=True)], workers
+        )
+        done = (key for key, step in steps.items() if step.parts and not isinstance(values[key], WorkerDied))
+        values = workers.compute(graph | {key: Task(partial(_as_given, values[key])) for key in done})
+        dataset.update(has_orphans=True)
+
+    built: list[Built] = []
+    for key, step in steps.items():
+        if isinstance(values[key], WorkerDied):
+            built += (Built.failed(unit, "workers keep dying on them: give them more memory") for unit in step.units)
+        elif step.units:
+            built += values[key]
+    return built
+
+
+def _leave_out_killers(dataset: Dataset, suspects: list[tuple[PartJob, list[str]]], workers: Workers) -> None:
+    """By halving, finds each family that kills a worker alone, and adds it to its job's `too_large`."""
+    while suspects:
+        trials = (partial(try_families, *suspect, dataset.store, dataset.manifest.rules) for suspect in suspects)
+        values = workers.compute({f"trial-{number}": Task(trial) for number, trial in enumerate(trials)})
+        died = [suspect for n, suspect in enumerate(suspects) if isinstance(values[f"trial-{n}"], WorkerDied)]
+        suspects = []
+        for job, families in died:
+            if not (middle := len(families) // 2):
+                job.too_large += families
+            elif len(died) <= _MOST_DEATHS_AT_ONCE:
+                suspects += [(job, families[:middle]), (job, families[middle:])]
+
+
+def _as_given(value: Any) -> Any:
+    return value
 
 
 def _empty_files(dataset: Dataset, recipe: str) -> Staged:
@@ -72,43 +120,43 @@ def _empty_files(dataset: Dataset, recipe: str) -> Staged:
     return stage_files(dataset.store, {} if is_done else empties, dataset.manifest.files)
 
 
-def _recipe(dataset: Dataset) -> str:
-    columns = {name: table.schema.names for name, table in TABLES.items()}
-    return digest_of(recipes(dataset.manifest.rules), dataset.manifest.rules.hosts, columns)
-
-
-def _commit(dataset: Dataset, built: Sequence[Built], ledgers: dict[str, Ledger], recipe: str) -> None:
-    manifest, by_day = dataset.manifest, defaultdict[str, list[Built]](list)
-    cleared = []
-    for own in built:
-        by_day[own.unit.day].append(own)
-        is_giving = own.unit.day and own.unit.name in ledgers[own.unit.partition].giving
-        cleared += [
-            name for name in own.unit.published if name not in own.receipt.files or (is_giving and name in own.moves)
-        ]
+def _commit(dataset: Dataset, built: Sequence[Built], day_manifests: Mapping[str, DayManifest], recipe: str) -> None:
+    manifest, by_day, cleared = dataset.manifest, defaultdict[str, list[Built]](list), list[str]()
+    for result in built:
+        unit = result.unit
+        by_day[unit.day].append(result)
+        is_outgoing = unit.day and unit.name in day_manifests[unit.day].outgoing
+        cleared += [n for n in unit.published if n not in result.record.files or (is_outgoing and n in result.moves)]
 
     def saved(day: str) -> tuple[str, str]:
-        ledger = ledgers[day]
-        receipts = ledger.receipts | {own.unit.name: own.receipt for own in by_day[day]}
-        kept = {name: own for name, own in receipts.items() if own.files or name in ledger.parts or not is_part(name)}
-        return day, save_object(
-            dataset.store, f"ledger-{day}", msgspec.structs.replace(ledger, receipts=kept, giving=[])
-        )
+        of_day = day_manifests[day]
+        rebuilt = {table for result in by_day[day] if not is_part(result.unit.name) for table in result.unit.recipes}
+        builds = {name: build if is_part(name) else _without(build, rebuilt) for name, build in of_day.builds.items()}
+        builds |= {result.unit.name: result.record for result in by_day[day]}
+        kept = {
+            name: build for name, build in builds.items() if build.files or name in of_day.parts or not is_part(name)
+        }
+        return day, msgspec.structs.replace(of_day, builds=kept, outgoing=[]).save(dataset.store, day)
 
-    names = dict(dataset.store.each(saved, [day for day in ledgers if by_day[day]]))
-    kinds = recipes(manifest.rules)
-    undated = manifest.undated | {own.unit.key: own.receipt for own in by_day[""]}
+    undated = manifest.undated | {result.unit.key: result.record for result in by_day.pop("", ())}
+    of_history = {derivation.name for derivation in of_scope("history")}
+    names = dict(dataset.store.each(saved, list(by_day)))
     dataset.commit(
         Pending(
             cleared=cleared,
-            moves={name: staged for own in built for name, staged in own.moves.items()},
-            garbage=[place for day in names for place in places_of(manifest.days[day].ledger)],
+            moves={name: staged for result in built for name, staged in result.moves.items()},
+            garbage=[place for day in names for place in places_of(manifest.days[day].manifest)],
         ),
-        days=manifest.days | {day: msgspec.structs.replace(manifest.days[day], ledger=names[day]) for day in names},
-        undated={key: receipt for key, receipt in undated.items() if receipt.files or key in kinds},
+        days=manifest.days | {day: msgspec.structs.replace(manifest.days[day], manifest=names[day]) for day in names},
+        undated={key: record for key, record in undated.items() if record.files or key in of_history},
         recipe=recipe,
         stale_days=[],
-        retry_days=sorted({own.unit.day for own in built if not own.receipt.digest} - {""}),
-        lost=sorted({*manifest.lost, *(number_of(uri) for own in built for uri in own.lost)}),
-        has_litter=manifest.has_litter or any(own.has_failed for own in built),
+        retry_days=sorted({result.unit.day for result in built if not result.record.digest} - {""}),
+        lost=sorted({*manifest.lost, *(number_of(uri) for result in built for uri in result.lost)}),
+        has_orphans=manifest.has_orphans or any(result.has_failed for result in built),
     )
+
+
+def _without(record: BuildRecord, tables: Collection[str]) -> BuildRecord:
+    files = {name: file for name, file in record.files.items() if table_of(name) not in tables}
+    return msgspec.structs.replace(record, files=files)

@@ -13,24 +13,28 @@ from ..errors import NotFound, PipelineError
 from ..options import HostMaps
 from ..storage.store import Store
 from .files import WHOLE, ParquetFiles, Staged, file_name, table_of
-from .manifest import Files, Receipt
+from .manifest import BuildRecord, Files
 from .parts import is_part
+
+MODEL = "model"  # the name of a model's unit
 
 
 class Unit(NamedTuple):
     partition: str  # a run date, a model's key, or `all`
-    name: str  # a part's or a scope's; for a window or history, its derivation's
-    inputs: str  # digest of what it is derived from, the user's maps aside
+    name: str  # a part's, a derivation's, or `MODEL`
+    inputs: str  # digest of the data that it is derived from, the user's maps aside
     published: Files
+    recipes: dict[str, str]  # of each of its tables
+    stale: frozenset[str]  # the tables to build; the files of the others stay
 
     @property
     def day(self) -> str:
-        return "" if self.name == "model" or self.partition == WHOLE else self.partition
+        return "" if self.name == MODEL or self.partition == WHOLE else self.partition
 
     @property
     def key(self) -> str:
-        """Of its receipt: in its date's ledger, or else in the manifest."""
-        return self.partition if self.name == "model" else self.name
+        """Of its build record: in its date's manifest, or else in the dataset's."""
+        return self.partition if self.name == MODEL else self.name
 
     def digest(self, maps: HostMaps, mapped_names: list[str]) -> str:
         return digest_of(self.inputs, maps.about(mapped_names, self.partition) if maps and is_part(self.name) else None)
@@ -39,7 +43,7 @@ class Unit(NamedTuple):
 @dataclass
 class Built:
     unit: Unit
-    receipt: Receipt
+    record: BuildRecord
     moves: dict[str, str] = field(default_factory=dict)
     error: str | None = None  # why some published rows were kept as they were
     has_failed: bool = False  # all of them were
@@ -49,11 +53,11 @@ class Built:
     @classmethod
     def failed(cls, unit: Unit, cause: str) -> "Built":
         error = f"the {unit.name} tables of {unit.partition} could not be derived, and were left as they were: {cause}"
-        return cls(unit, Receipt("", unit.published), error=error, has_failed=True)
+        return cls(unit, BuildRecord("", unit.published), error=error, has_failed=True)
 
     @property
     def staged(self) -> Staged:
-        return Staged(self.receipt.files, self.moves)
+        return Staged(self.record.files, self.moves)
 
 
 def with_owners(tables: Mapping[str, pa.Table], owners: pa.Table) -> dict[str, pa.Table]:
@@ -62,8 +66,8 @@ def with_owners(tables: Mapping[str, pa.Table], owners: pa.Table) -> dict[str, p
     for name, rows in published.items():
         if added := TABLES[name].added:
             runs = rows["run_id"].combine_chunks().dictionary_encode()
-            own = owners.take(pc.index_in(runs.dictionary, owners["run_id"].combine_chunks()))
-            encoded = (own[column].combine_chunks().dictionary_encode() for column in added)
+            of_runs = owners.take(pc.index_in(runs.dictionary, owners["run_id"].combine_chunks()))
+            encoded = (of_runs[column].combine_chunks().dictionary_encode() for column in added)
             columns = [*rows.columns, *(column.take(runs.indices) for column in encoded)]
             published[name] = pa.Table.from_arrays(columns, names=[*rows.column_names, *added])
     return published
@@ -72,17 +76,19 @@ def with_owners(tables: Mapping[str, pa.Table], owners: pa.Table) -> dict[str, p
 def stage_unit(store: Store, unit: Unit, tables: Mapping[str, pa.Table]) -> Built:
     """The files of a plug-in that is not installed stay as they are, unless the unit is emptied."""
     files = ParquetFiles()
-    for name, rows in tables.items():
-        files.append(file_name(TABLES[name], unit.partition, WHOLE), rows)
+    for name in tables.keys() & unit.stale:
+        files.append(file_name(TABLES[name], unit.partition, WHOLE), tables[name])
     built = stage_written(store, unit, files)
-    if built.receipt.files:
-        built.receipt.files.update({n: record for n, record in unit.published.items() if table_of(n) not in TABLES})
+    if built.record.files:
+        built.record.files.update({n: record for n, record in unit.published.items() if table_of(n) not in TABLES})
     return built
 
 
 def stage_written(store: Store, unit: Unit, files: ParquetFiles) -> Built:
-    staged = files.stage(store, unit.published)
-    return Built(unit, Receipt(unit.digest(HostMaps(), []), staged.files), staged.moves)
+    staged, fresh_tables = files.stage(store, unit.published), unit.recipes.keys() - unit.stale
+    kept = {name: record for name, record in unit.published.items() if table_of(name) in fresh_tables}
+    record = BuildRecord(unit.digest(HostMaps(), []), kept | staged.files, recipes=unit.recipes)
+    return Built(unit, record, staged.moves)
 
 
 def guarded(build: Callable[..., list[Built]], units: Sequence[Unit], *needs: object) -> list[Built]:
@@ -91,5 +97,5 @@ def guarded(build: Callable[..., list[Built]], units: Sequence[Unit], *needs: ob
         return build(*needs)
     except Exception as error:
         cause = str(error) if isinstance(error, PipelineError) else f"{type(error).__name__}: {error}"
-        cure = "; `fleetprof verify --repair` rebuilds it" * isinstance(error, NotFound)
+        cure = "; `fleetprof verify --repair` rebuilds it" if isinstance(error, NotFound) else ""
         return [Built.failed(unit, cause.partition("\n")[0][:500] + cure) for unit in units]

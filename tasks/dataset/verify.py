@@ -9,16 +9,25 @@ import msgspec
 from ..derive.registry import TABLES
 from ..digest import checksum, number_of
 from ..errors import NotFound
-from ..extract.packs import fetch_facts
-from ..extract.report import Report
-from ..identity.placed import Placed
+from ..identity.entries import Entry
+from ..identity.reports import Report
 from ..storage.store import Store
 from .commit import Dataset
 from .files import partition_of
 from .format1 import Format1
-from .manifest import FORMAT_VERSION, MANIFEST, MANIFEST_COPY, FileRecord, Files, Pending, Receipt
-from .objects import load_object, places_of, save_object, sound_content
-from .slices import FACTS_LOST
+from .manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    MANIFEST_COPY,
+    BuildRecord,
+    FileRecord,
+    Files,
+    Pending,
+    load_object,
+    places_of,
+    sound_content,
+)
+from .packs import FACTS_LOST, fetch_facts
 
 _REPORTS_AT_ONCE = 256
 
@@ -56,30 +65,30 @@ def plan_repair(dataset: Dataset) -> None:
     recorded = _recorded_files(dataset)
     damaged = _damaged_files(store, recorded).keys() & recorded.keys()
 
-    def mended(receipt: Receipt) -> Receipt:
-        sound = {name: record for name, record in receipt.files.items() if name not in damaged}
-        return receipt if sound == receipt.files else Receipt("", sound)
+    def mended(build: BuildRecord) -> BuildRecord:
+        sound = {name: record for name, record in build.files.items() if name not in damaged}
+        return build if sound == build.files else BuildRecord("", sound)
 
     days, garbage = {}, list[str]()
-    for day, ledger in dataset.ledgers({partition_of(name) for name in damaged} & manifest.days.keys()).items():
-        receipts = {name: mended(receipt) for name, receipt in ledger.receipts.items()}
-        name = save_object(store, f"ledger-{day}", msgspec.structs.replace(ledger, receipts=receipts))
-        days[day] = msgspec.structs.replace(manifest.days[day], ledger=name)
-        garbage += places_of(manifest.days[day].ledger)
+    for day, of_day in dataset.day_manifests({partition_of(name) for name in damaged} & manifest.days.keys()).items():
+        builds = {name: mended(build) for name, build in of_day.builds.items()}
+        saved = msgspec.structs.replace(of_day, builds=builds).save(store, day)
+        days[day] = msgspec.structs.replace(manifest.days[day], manifest=saved)
+        garbage += places_of(manifest.days[day].manifest)
     dataset.commit(
         Pending(cleared=sorted(damaged), garbage=garbage),
         days=manifest.days | days,
         stale_days=sorted({*manifest.stale_days, *days}),
-        undated={key: mended(receipt) for key, receipt in manifest.undated.items()},
-        files=mended(Receipt("", manifest.files)).files,
-        lost=sorted({number_of(report.archive or report.uri) for report in _without_facts(dataset)}),
+        undated={key: mended(build) for key, build in manifest.undated.items()},
+        files=mended(BuildRecord("", manifest.files)).files,
+        lost=sorted({number_of(report.source_uri) for report in _without_facts(dataset)}),
     )
 
 
 def _recorded_files(dataset: Dataset) -> Files:
     manifest = dataset.manifest
-    receipts = [receipt for ledger in dataset.ledgers(manifest.days).values() for receipt in ledger.receipts.values()]
-    derived = {name: record for own in (*receipts, *manifest.undated.values()) for name, record in own.files.items()}
+    dated = [build for of_day in dataset.day_manifests(manifest.days).values() for build in of_day.builds.values()]
+    derived = {name: record for build in (*dated, *manifest.undated.values()) for name, record in build.files.items()}
     return manifest.files | derived
 
 
@@ -104,8 +113,8 @@ def _fault(store: Store, name: str, record: FileRecord) -> str | None:
 def _damaged_copies(dataset: Dataset) -> dict[str, str]:
     """Each with the place of its other copy."""
     store, days = dataset.store, dataset.manifest.days
-    names = [name for day in days.values() for name in (day.ledger, day.index)]
-    names += (name for ledger in dataset.ledgers(days).values() for name in ledger.parts.values())
+    names = [name for day in days.values() for name in (day.manifest, day.index)]
+    names += (name for of_day in dataset.day_manifests(days).values() for name in of_day.parts.values())
     pairs = [pair for name in names for pair in (places_of(name), places_of(name)[::-1])]
     are_damaged = store.each(lambda pair: sound_content(store, pair[0]) is None, pairs)
     damaged = dict(compress(pairs, are_damaged))
@@ -119,10 +128,8 @@ def _damaged_copies(dataset: Dataset) -> dict[str, str]:
 
 def _without_facts(dataset: Dataset) -> Iterator[Report]:
     for day in dataset.manifest.days:
-        for name in dataset.ledgers([day])[day].parts.values():
-            reports = [
-                placed.report for placed in load_object(dataset.store, name, list[Placed]) if placed.report.facts
-            ]
+        for name in dataset.day_manifests([day])[day].parts.values():
+            reports = [entry.report for entry in load_object(dataset.store, name, list[Entry]) if entry.report.facts]
             for some in (
                 reports[start : start + _REPORTS_AT_ONCE] for start in range(0, len(reports), _REPORTS_AT_ONCE)
             ):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from math import inf
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +14,16 @@ from ...schemas.kernels import KERNEL_TIMES, PROCESS_KERNEL_TIMES
 from ...schemas.runs import RANKS
 from ...schemas.steps import LOGGED_STEPS
 from ...schemas.timelines import FACTS as TIMELINES
-from ..extract.report import StoredAt
 from ..identity.captures import Rendering, RunCapture
 from ..identity.ranks import Rank, ranks_in
+from ..identity.reports import PackSlice
 from ..identity.runs import Run
 from ..readers.contract import Capture
 from ..readers.registry import FACTS
 from .derivation import Tables
 from .pools import Pooled, Rows, joined
 
-Captures = Mapping[StoredAt | None, Sequence[Pooled]]  # interpreted, by the place of their report's facts
+Captures = Mapping[PackSlice | None, Sequence[Pooled]]  # interpreted, by the place of their report's facts
 
 _CONTEXT = Table("context", "", CONTEXT)
 _TIMELINES = {facts.name for facts in TIMELINES}
@@ -60,26 +61,32 @@ class _Gatherer:
         self.context: list[tuple[object, ...]] = []
         self.ranks: dict[tuple[str, int], dict[str, object]] = {}
         self.other_ranks: dict[tuple[str, int], dict[str, object]] = {}  # of captures that are not compared
-        self._logged_runs: set[str] = set()
+        self._logged_steps: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by run, each log's range
 
     def add(self, run: Run, capture: RunCapture, lead_ranks: list[Rank]) -> None:
         for rendering, tables in self._contributions(capture).items():
-            first, ids = len(self.context), (run.run_id, rendering.placed.report_id)
+            first, ids = len(self.context), (run.run_id, rendering.entry.report_id)
             self.context += [
-                (*ids, own.node, own.rank, own.pid, own.device, capture.model, own.gpu_name)
-                for own in ranks_in(rendering, capture, lead_ranks)
+                (*ids, rank.node, rank.rank, rank.pid, rank.device, capture.model, rank.gpu_name)
+                for rank in ranks_in(rendering, capture, lead_ranks)
             ]
-            if LOGGED_STEPS.name in tables:  # Each rank's log may print the job's steps.
-                if run.run_id in self._logged_runs:
-                    del tables[LOGGED_STEPS.name]
-                self._logged_runs.add(run.run_id)
+            if LOGGED_STEPS.name in tables and self._repeats_steps(run, rendering):
+                del tables[LOGGED_STEPS.name]
             for name, rows in tables.items():
                 self._chunks[name].append((rows, first, len(self.context) - 1, rendering.about.is_replayed))
         ranks = self.ranks if capture.is_compared else self.other_ranks
-        for own in lead_ranks:
-            if own.rank is not None:
-                row = {name: getattr(own, name) for name in Rank.__slots__}
-                ranks.setdefault((run.run_id, own.rank), row | {"run_id": run.run_id, "model": capture.model})
+        for rank in lead_ranks:
+            if rank.rank is not None:
+                row = {name: getattr(rank, name) for name in Rank.__slots__}
+                ranks.setdefault((run.run_id, rank.rank), row | {"run_id": run.run_id, "model": capture.model})
+
+    def _repeats_steps(self, run: Run, log: Rendering) -> bool:
+        """Each rank's log may print the job's steps, while each piece of a rotated log has others."""
+        first, last = log.outline.steps or (-inf, inf)
+        if any(first <= end and start <= last for start, end in self._logged_steps[run.run_id]):
+            return True
+        self._logged_steps[run.run_id].append((first, last))
+        return False
 
     def table(self, facts: Facts, context: pa.Table) -> pa.Table:
         chunks = self._chunks[facts.name]
@@ -88,8 +95,8 @@ class _Gatherer:
         rows = joined(chunk[0] for chunk in chunks)
         first, unknown = (self.per_row(facts, field) for field in (1, 2))
         process = rows[PROCESS.name].fill_null(-1).to_numpy()
-        own = context.take(np.where((process < 0) | (first + process > unknown), unknown, first + process))
-        columns = [*own.columns, *rows.drop_columns(PROCESS.name).columns]
+        contexts = context.take(np.where((process < 0) | (first + process > unknown), unknown, first + process))
+        columns = [*contexts.columns, *rows.drop_columns(PROCESS.name).columns]
         return pa.Table.from_arrays(columns, names=facts.table.schema.names)
 
     def per_row(self, facts: Facts, field: int) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
@@ -113,7 +120,7 @@ class _Gatherer:
         return given
 
     def _tables(self, rendering: Rendering) -> dict[str, Rows]:
-        return self._captures[rendering.placed.report.facts][rendering.position].tables
+        return self._captures[rendering.entry.report.facts][rendering.position].tables
 
 
 def with_host_names(capture: Capture, node_named: Callable[[str], str]) -> Capture:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...schemas.job_evidence import ALL_RANKS, HANGS, RECORDED_CALLS, RECORDED_GROUPS, STEP_PERIODS, WATCHDOG_TIMEOUTS
 from ..display import counted, duration
-from ..identity.captures import grouped
+from ..groups import grouped
 from ..sql import sql
 from .blame import Job, Mismatch, Progress, Verdict, verdicts_on
 from .derivation import Derivation

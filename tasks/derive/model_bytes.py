@@ -5,12 +5,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...schemas.models import LAYER_BYTES, MODEL_BYTES, TABLES, VARIANT_TENSORS
+from ...schemas.models import LAYER_BYTES, MODEL_BYTES, VARIANT_TENSORS
 from ..display import counted
 from ..readers.contract import Shard
 from ..sql import sql
 from .derivation import Derivation, Tables
 
+_OUTPUTS = (LAYER_BYTES, MODEL_BYTES)
 # A part with no tensors holds 0 bytes; one whose sizes were all lost holds an unknown number.
 _BYTES_WHERE = "CASE WHEN count_if({0}) > 0 THEN sum(size_bytes) FILTER ({0}) ELSE 0 END"
 
@@ -54,13 +55,13 @@ def model_bytes(variant_tensors: pa.Table) -> Tables:
         (first,) = tensors[:1].to_pylist()
         shard = Shard(first["tensor_parallel_size"], missing=first["missing"])
         variants.append(model_tables(first["model"], digest, tensors, shard))
-    return {table.name: pa.concat_tables([table.empty(), *(own[table.name] for own in variants)]) for table in TABLES}
+    return {table.name: pa.concat_tables([table.empty(), *(own[table.name] for own in variants)]) for table in _OUTPUTS}
 
 
 def model_tables(model: str, digest: str, tensors: pa.Table, shard: Shard) -> dict[str, pa.Table]:
     """The rows of one variant, from its tensors. They depend only on `model` and what `digest` covers."""
     if not tensors.num_rows:
-        return {table.name: table.empty() for table in (LAYER_BYTES, MODEL_BYTES)}
+        return {table.name: table.empty() for table in _OUTPUTS}
     layers = sql(_LAYERS, tensors=tensors)
     (whole,) = sql(_MODEL, tensors=tensors).to_pylist()
     missing = "; ".join(filter(None, [shard.missing, *_losses(tensors, layers, shard)])) or None
@@ -117,4 +118,4 @@ def _losses(tensors: pa.Table, layers: pa.Table, shard: Shard) -> list[str]:
     return losses
 
 
-DERIVATION = Derivation("model_bytes", "model", (VARIANT_TENSORS.name,), TABLES, model_bytes)
+DERIVATION = Derivation("model_bytes", "model", (VARIANT_TENSORS.name,), _OUTPUTS, model_bytes)

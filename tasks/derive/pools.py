@@ -59,9 +59,9 @@ class Pool:
 def joined(some: Iterable[Rows]) -> pa.Table:
     """With one dictionary a column, as Parquet needs to keep to it."""
     spans: list[Rows] = []
-    for own in some:
-        if spans and (last := spans[-1]).block is own.block and last.start + last.length == own.start:
-            spans[-1] = last._replace(length=last.length + own.length)
+    for rows in some:
+        if spans and (last := spans[-1]).block is rows.block and last.start + last.length == rows.start:
+            spans[-1] = last._replace(length=last.length + rows.length)
         else:
-            spans.append(own)
-    return pa.concat_tables(own.block.pieces[0].slice(own.start, own.length) for own in spans).unify_dictionaries()
+            spans.append(rows)
+    return pa.concat_tables(block.pieces[0].slice(start, length) for block, start, length in spans).unify_dictionaries()

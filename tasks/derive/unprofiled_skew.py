@@ -12,7 +12,7 @@ from ...schemas.job_evidence import ALL_RANKS, HANGS, RECORDED_CALLS, RECORDED_G
 from ...schemas.kernels import KERNEL_TIMES
 from ...schemas.skew import RANK_SKEW
 from ..display import counted, duration
-from ..identity.captures import grouped
+from ..groups import grouped
 from ..options import Thresholds
 from ..sql import sql
 from .collectives import allreduce_variance, collective_stats

@@ -1,1 +1,5 @@
-"""Runs the readers on source files, within the limits, and stores each capture's facts as stated."""
+"""Chooses the files to read, runs the readers on them, and records the results in the dataset.
+
+In order: `selection.discover` and `selection.select_files` on the driver, `batch.extract_batch` on workers, and
+`record.record` on the driver.
+"""

@@ -1,111 +1,117 @@
-"""Reads a batch of files on a worker. Their facts go into one pack; only the reports go back to the driver."""
+"""Reads a batch of files on a worker. Their facts go into one pack; only their entries go back to the driver."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from ..dataset.packs import PackWriter
 from ..errors import Archived, NotFound, StorageError, Unanswered
+from ..identity.entries import Entry
 from ..options import MIB
-from ..readers.content import Content
-from ..readers.dispatch import Outcome, read_report
+from ..readers.dispatch import glance_at, read_report
 from ..sources.listing import SourceFile
 from ..storage.backend import Access, Backend
 from ..storage.connect import backend_for
 from ..storage.fetch import FIRST_BYTES, Fetched
 from ..storage.local import LocalBackend
+from ..storage.store import Store
 from ..temporary import NoRoom
-from .files import FileReader, failure
-from .packs import PackWriter
-from .report import Report
-from .stamps import Extraction
+from .files import FileReader, Read, failure
+from .selection import SelectedFile
+from .settings import ReadSettings
 from .watchdog import seconds_for, watchdog
 
 SILENCES_TO_GIVE_UP = 3  # files in a row; one that never arrives must not hold up the rest each night
 _FILES_AHEAD = 12
 _BATCH_FILES = 512
 _BATCH_BYTES = 64 * MIB
-_BYTES_LIKE_ONE_FILE = 50_000
+_BYTES_LIKE_ONE_FILE = 50_000  # what opening a file costs, as bytes to read
 _MOST_BATCHES_PER_WORKER = 64
 
+Batch = Sequence[SelectedFile]  # of one server
 Fetching = Callable[[], Fetched]
-
-
-class Batch(NamedTuple):
-    """Files of one server, for one worker."""
-
-    files: Sequence[SourceFile]
-    earlier_sizes: Mapping[str, int]  # of the content that was last read, by URI
+Kind = Literal["read", "relabelled", "killed", "archived", "unreachable", "unanswered", "unsettled"]
 
 
 class Extracted(NamedTuple):
-    """What came of one file. Only if it was `read` do the reports say anything about its content."""
+    """What came of one file. One that is `unanswered` has no entry if its server was given up before its turn."""
 
-    kind: Literal["read", "killed", "archived", "unreachable", "unanswered", "unsettled"]
-    reports: list[Report]
-    earlier_hash: str | None = None  # of as many bytes as the file had before
+    uri: str
+    kind: Kind
+    entries: Sequence[Entry] = ()  # an archive's comes after its members'
+
+    @property
+    def has_content(self) -> bool:
+        """Otherwise its entry only says why it was not read."""
+        return self.kind in ("read", "relabelled")
 
 
 class _Unsettled(Exception):
     pass
 
 
-def batches(files: Sequence[SourceFile], worker_count: int) -> list[list[SourceFile]]:
+def batches(files: Sequence[SelectedFile], worker_count: int) -> list[Batch]:
     """In the files' order, server by server. They get lighter towards the end, so that the workers finish together."""
 
-    def weight(file: SourceFile) -> int:
-        return file.listed.size + _BYTES_LIKE_ONE_FILE
+    def weight(selected: SelectedFile) -> int:
+        return selected.file.listed.size + _BYTES_LIKE_ONE_FILE
 
     left = sum(map(weight, files))
     least, target = left / (worker_count * _MOST_BATCHES_PER_WORKER), 0.0
-    groups: list[list[SourceFile]] = []
-    for _, on_server in groupby(files, lambda file: file.source.location.server):
+    groups: list[list[SelectedFile]] = []
+    for _, on_server in groupby(files, lambda selected: selected.file.source.location.server):
         load = float("inf")
-        for file in on_server:
-            if load + weight(file) / 2 > target or len(groups[-1]) >= _BATCH_FILES:
+        for selected in on_server:
+            if load + weight(selected) / 2 > target or len(groups[-1]) >= _BATCH_FILES:
                 groups.append([])
                 load, target = 0, min(_BATCH_BYTES, max(least, left / (2 * worker_count)))
-            groups[-1].append(file)
-            load += weight(file)
-            left -= weight(file)
-    return groups
+            groups[-1].append(selected)
+            load += weight(selected)
+            left -= weight(selected)
+    return [*groups]
 
 
-def extract(
-    batch: Batch,
-    settings: Extraction,
-    access: Access,
-    pack: PackWriter,
-    read: Callable[[Content, str], Outcome] = read_report,
-) -> list[Extracted]:
-    """One result for each file, or for the first ones if their server stops answering."""
-    results: list[Extracted] = []
-    backend = backend_for(batch.files[0].source.location.server, access)
-    with closing(backend), ThreadPoolExecutor(_FILES_AHEAD) as pool, watchdog(settings.limits) as start_clock:
-        reader = FileReader(settings, pack, start_clock, read)
-        for file, fetching in _fetch_ahead(batch.files, backend, pool):
-            results.append(_extract(file, fetching, batch.earlier_sizes.get(file.uri, 0), reader))
-            if [result.kind for result in results[-SILENCES_TO_GIVE_UP:]] == ["unanswered"] * SILENCES_TO_GIVE_UP:
-                pool.shutdown(cancel_futures=True)
-                break
+def extract_batch(batch: Batch, settings: ReadSettings, store: Store) -> list[Extracted]:
+    """One result for each file, in order. Running it again is harmless: the pack of a lost result is only an orphan."""
+    pack = PackWriter()
+    results = _read(batch, settings, store.access, pack, read_report)
+    pack.save(store, [entry.report.facts for result in results for entry in result.entries if entry.report.facts])
     return results
 
 
-def killed_its_worker(file: SourceFile, settings: Extraction) -> Extracted:
+def glance_at_batch(batch: Batch, settings: ReadSettings, access: Access) -> list[Extracted]:
+    """As `extract_batch`, but it stores nothing, and reads only enough to group the files."""
+    return _read(batch, settings, access, PackWriter(), glance_at)
+
+
+def killed_its_worker(file: SourceFile, settings: ReadSettings) -> Extracted:
     cause = (
         "reading it killed its worker: a crash, too much memory, or more than "
         f"{seconds_for(file.listed.size, settings.limits):.0f} s (limits.read_seconds); "
         "the next run tries it once more, and after that only --force does"
     )
-    return Extracted("killed", [failure(file, cause, settings)])
+    return Extracted(file.uri, "killed", [Entry.of(failure(file, cause, settings))])
 
 
-def _fetch_ahead(
-    files: Sequence[SourceFile], backend: Backend, pool: Executor
-) -> Iterator[tuple[SourceFile, Fetching]]:
+def _read(batch: Batch, settings: ReadSettings, access: Access, pack: PackWriter, read: Read) -> list[Extracted]:
+    results: list[Extracted] = []
+    files = [selected.file for selected in batch]
+    backend = backend_for(files[0].source.location.server, access)
+    with closing(backend), ThreadPoolExecutor(_FILES_AHEAD) as pool, watchdog(settings.limits) as start_clock:
+        reader = FileReader(settings, pack, start_clock, read)
+        for selected, fetching in zip(batch, _fetch_ahead(files, backend, pool), strict=True):
+            results.append(_extract(selected, fetching, reader))
+            if [result.kind for result in results[-SILENCES_TO_GIVE_UP:]] == ["unanswered"] * SILENCES_TO_GIVE_UP:
+                pool.shutdown(cancel_futures=True)
+                break
+    return results + [Extracted(file.uri, "unanswered") for file in files[len(results) :]]
+
+
+def _fetch_ahead(files: Sequence[SourceFile], backend: Backend, pool: Executor) -> Iterator[Fetching]:
     def fetch(file: SourceFile) -> Fetched:
         fetched = Fetched(backend, file.listed, pool)
         # An object on S3 is never seen half written, so a whole one that came in a single request needs no check.
@@ -115,47 +121,43 @@ def _fetch_ahead(
 
     small = [file.listed for file in files if file.listed.size <= FIRST_BYTES]
     at_hand = backend.read_at_once(small) if isinstance(backend, LocalBackend) else {}
-    ahead: deque[tuple[SourceFile, Fetching]] = deque()
+    ahead: deque[Fetching] = deque()
     for file in files:
-        whole = at_hand.pop(file.listed.path, None)
-        ahead.append(
-            (
-                file,
-                pool.submit(fetch, file).result
-                if whole is None
-                else partial(Fetched, backend, file.listed, pool, whole),
-            )
-        )
+        if (whole := at_hand.pop(file.listed.path, None)) is None:
+            ahead.append(pool.submit(fetch, file).result)
+        else:
+            ahead.append(partial(Fetched, backend, file.listed, pool, whole))
         if len(ahead) >= _FILES_AHEAD:
             yield ahead.popleft()
     yield from ahead
 
 
-def _extract(file: SourceFile, fetching: Fetching, earlier_size: int, reader: FileReader) -> Extracted:
-    def stand_in(cause: str) -> list[Report]:
-        return [failure(file, cause, reader.settings, is_final=False)]
+def _extract(selected: SelectedFile, fetching: Fetching, reader: FileReader) -> Extracted:
+    file = selected.file
+
+    def not_read(kind: Kind, cause: str) -> Extracted:
+        return Extracted(file.uri, kind, [Entry.of(failure(file, cause, reader.settings, is_final=False))])
 
     if file.sidecar.problem:
-        return Extracted("unreachable", stand_in(file.sidecar.problem))
+        return not_read("unreachable", file.sidecar.problem)
     try:
         reader.start_clock(file.listed.size)
         fetched = fetching()
-        content = Content(fetched.open, file.listed.size, reader.settings.limits, earlier_size)
-        reports = reader.reports(file, content, fetched.open)
+        reports = reader.reports(file, fetched.open, selected.earlier)
         if file.listed.size > FIRST_BYTES:
             _check_settled(fetched)
-        return Extracted("read", reports, content.earlier_hash)
     except (_Unsettled, NotFound):
-        return Extracted("unsettled", stand_in("it changed or went away while it was being read"))
+        return not_read("unsettled", "it changed or went away while it was being read")
     except Archived as error:
-        return Extracted("archived", stand_in(str(error)))
+        return not_read("archived", str(error))
     except NoRoom as error:
-        return Extracted("unreachable", stand_in(str(error)))
+        return not_read("unreachable", str(error))
     except (StorageError, OSError) as error:
-        kind: Literal["unanswered", "unreachable"] = "unanswered" if isinstance(error, Unanswered) else "unreachable"
-        return Extracted(kind, stand_in(f"it could not be fetched, and is tried again next time: {error}"))
+        cause = f"it could not be fetched, and is tried again next time: {error}"
+        return not_read("unanswered" if isinstance(error, Unanswered) else "unreachable", cause)
     except MemoryError:
         return killed_its_worker(file, reader.settings)
+    return Extracted(file.uri, "read", [Entry.of(report) for report in reports])
 
 
 def _check_settled(fetched: Fetched) -> None:

@@ -3,39 +3,46 @@
 import io
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO
+from zoneinfo import ZoneInfo
 
 import msgspec
+import xxhash
 
-from ..digest import checksum
+from ..dataset.forget import without_allocations
+from ..dataset.index import IndexRow
+from ..dataset.packs import PackWriter
+from ..digest import checksum, number_of
+from ..identity.reports import ARCHIVE, TRY_AGAIN, Outline, Report
 from ..options import MIB
 from ..readers.content import BadReport, Content, Opener
-from ..readers.dispatch import Outcome, read_report
+from ..readers.dispatch import Outcome
 from ..readers.unreadable import is_nsys_report
 from ..sources import archives
 from ..sources.listing import SourceFile
 from ..sources.sidecars import SIDECAR, Sidecar, Sidecars, read_sidecar
 from ..temporary import temporary_folder
-from .packs import PackWriter
-from .report import ARCHIVE, Outline, Report
-from .stamps import TRY_AGAIN, Extraction
+from .settings import ReadSettings
 from .watchdog import seconds_for
 
 _IN_MEMORY_BYTES = 16 * MIB
 
+Read = Callable[[Content, str], Outcome]
 
-def report_of(file: SourceFile, outcome: Outcome, settings: Extraction) -> Report:
+
+def report_of(file: SourceFile, outcome: Outcome, settings: ReadSettings) -> Report:
     reader = outcome.reader
+    sole_format = reader.format if reader and not outcome.is_shared else None
     return Report(
         uri=file.uri,
         size=file.listed.size,
         modified=file.listed.modified,
         fingerprint=file.listed.fingerprint,
         status=outcome.status,
-        stamp=settings.stamp(reader.format if reader and not outcome.is_shared else None, outcome.status == "failed"),
+        stamp=settings.stamp(file.source, sole_format, outcome.status == "failed"),
         given=file.source.given,
         sidecar=file.sidecar.labels,
         message=outcome.message,
@@ -46,39 +53,49 @@ def report_of(file: SourceFile, outcome: Outcome, settings: Extraction) -> Repor
     )
 
 
-def failure(file: SourceFile, cause: str, settings: Extraction, is_final: bool = True) -> Report:
+def failure(file: SourceFile, cause: str, settings: ReadSettings, is_final: bool = True) -> Report:
     report = report_of(file, Outcome("failed", problems=[cause]), settings)
     return report if is_final else msgspec.structs.replace(report, stamp=TRY_AGAIN)
 
 
 @dataclass(frozen=True)
 class FileReader:
-    settings: Extraction
+    settings: ReadSettings
     pack: PackWriter
     start_clock: Callable[[int], None]
-    read: Callable[[Content, str], Outcome] = read_report
+    read: Read
 
-    def reports(self, file: SourceFile, content: Content, opener: Opener) -> list[Report]:
-        """The file's own report comes last."""
+    def reports(self, file: SourceFile, opener: Opener, earlier: IndexRow | None) -> list[Report]:
+        """An archive's report comes after those of its members."""
+        content = self._content(file, opener, file.listed.size)
         try:
             head = content.head.data
         except BadReport as error:
             return [failure(file, str(error), self.settings)]
         if archives.is_tar(head) or archives.is_zip(head, file.uri):
             return self._archive(file, content, opener)
-        return [self._report(file, content)]
+        return [self._report(file, content, earlier)]
 
-    def _report(self, file: SourceFile, content: Content) -> Report:
+    def _content(self, file: SourceFile, opener: Opener, size: int) -> Content:
+        return Content(opener, size, self.settings.limits, ZoneInfo(file.source.timezone))
+
+    def _report(self, file: SourceFile, content: Content, earlier: IndexRow | None = None) -> Report:
         name = file.uri.rpartition("/")[2]
         outcome = self.read(content, name)
         if outcome.status == "unrecognized" and self.settings.export_command and is_nsys_report(content.head, name):
             return self._exported(file, content)
+        outcome.captures = [without_allocations(c, self.settings.forgotten_allocations) for c in outcome.captures]
         report = report_of(file, outcome, self.settings)
         facts = self.pack.add(outcome.captures) if outcome.captures else None
         if outcome.reader and outcome.reader.reads_header_only:
             return msgspec.structs.replace(report, facts=facts, head_hash=checksum(content.head.data))
-        content_hash, content_size = content.measured or (None, 0)
-        return msgspec.structs.replace(report, facts=facts, content_hash=content_hash, content_size=content_size)
+        content_hash, size = content.measured or (None, 0)
+        candidates = [*self.settings.displaced_logs] if report.can_grow else []
+        candidates += [(earlier.content_size, earlier.content)] if earlier else []
+        beginnings = _beginnings(content, sorted({pair for pair in candidates if 0 < pair[0] < size}))
+        return msgspec.structs.replace(
+            report, facts=facts, content_hash=content_hash, content_size=size, begins_with=tuple(beginnings)
+        )
 
     def _exported(self, file: SourceFile, content: Content) -> Report:
         limits, program = self.settings.limits, self.settings.export_command[0]
@@ -109,8 +126,8 @@ class FileReader:
                 cause = f"the export command {program} cannot be run on the worker, or wrote nothing to {{output}}"
                 return failure(file, cause, self.settings, is_final=False)
             self.start_clock(size)
-            plain = FileReader(Extraction(limits), self.pack, self.start_clock, self.read)
-            return plain._report(file, Content(lambda: made.open("rb"), size, limits))
+            plain = replace(self, settings=ReadSettings(limits))
+            return plain._report(file, self._content(file, lambda: made.open("rb"), size))
 
     def _archive(self, file: SourceFile, content: Content, opener: Opener) -> list[Report]:
         by_path: dict[str, Report] = {}
@@ -134,10 +151,10 @@ class FileReader:
         over = Sidecars(sidecars, file.sidecar).over
         members = [msgspec.structs.replace(r, archive=file.uri, sidecar=over(p).labels) for p, r in by_path.items()]
         causes = [f"the archive could not be read to its end: {damage}"] if damage else []
-        own = report_of(file, Outcome("failed" if damage else ARCHIVE, problems=causes), self.settings)
+        report = report_of(file, Outcome("failed" if damage else ARCHIVE, problems=causes), self.settings)
         is_settled = all(member.stamp != TRY_AGAIN for member in members)
         stamp = self.settings.archive_stamp(file.source) if is_settled else TRY_AGAIN
-        return [*members, msgspec.structs.replace(own, stamp=stamp)]
+        return [*members, msgspec.structs.replace(report, stamp=stamp)]
 
     def _members(self, file: SourceFile, content: Content, opener: Opener) -> Iterator[archives.Member]:
         if archives.is_tar(content.head.data):
@@ -158,7 +175,7 @@ class FileReader:
             return failure(file, self._over_limit, self.settings)
         try:
             with member.open() as stream, _spooled(stream, size) as reopen:
-                return self._report(file, Content(reopen, size, self.settings.limits))
+                return self._report(file, self._content(file, reopen, size))
         except archives.DAMAGE as error:
             return failure(file, f"it cannot be taken out of its archive: {error}", self.settings)
 
@@ -169,6 +186,20 @@ class FileReader:
     @property
     def _over_limit(self) -> str:
         return f"the file is over the limit of {self.settings.limits.file_bytes:,} bytes (limits.file_bytes)"
+
+
+def _beginnings(content: Content, candidates: Sequence[tuple[int, int]]) -> Iterator[int]:
+    """Of some earlier contents, each given as its size and hash and the smallest first, those that this begins with."""
+    if not candidates:
+        return
+    digest, position = xxhash.xxh3_128(), 0
+    with content.open() as stream:
+        for size, number in candidates:
+            while data := stream.read(min(MIB, size - position)):
+                digest.update(data)
+                position += len(data)
+            if number_of(digest.hexdigest()) == number:
+                yield number
 
 
 @contextmanager

@@ -6,13 +6,14 @@ from datetime import datetime
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from ..display import counted
-from ..extract.report import Report
-from .captures import CLOCK_SLACK_SECONDS, grouped
-from .ids import job_of
-from .layout import layout_labels
-from .placed import Placed
-from .run_dates import is_plausible
+from ..dates import is_plausible
+from ..display import counted, job_title
+from ..groups import grouped
+from .captures import CLOCK_SLACK_SECONDS
+from .conventions import is_setting, job_name
+from .entries import Entry
+from .labels import layout_labels
+from .reports import Report
 
 _BY_PRODUCT = re.compile(
     r"(?:.*\.(?:out|err|log|stdout|stderr|[oe]\d+|ya?ml|toml|ini|cfg|conf|env|sh|sbatch|sub|py|pyc|ipynb|md|html|png|jpg"
@@ -21,35 +22,40 @@ _BY_PRODUCT = re.compile(
     r"|(?:.*[-_])?(?:config|args|hparams|metadata|summary|state|tokenizer|vocab|index|map|error)\.json|.*_agent_info\.csv)",
     re.IGNORECASE,
 )
-_LEAST_NAMESAKES = 3
-_EXAMPLES = 3
+_LEAST_NAMESAKES = 3  # dates with a job of a similar name, before that looks like one job
+_MOST_WARNINGS = 3  # of one kind
 
 
-class Sketch(NamedTuple):
+class RunSketch(NamedTuple):
     """A run, and one of its files."""
 
     job: str
     run_date: str
-    rank_count: int | None
+    ranks: Sequence[int]
     world_size: int | None
     captured_at: datetime | None
     uri: str
+
+    @property
+    def is_incomplete(self) -> bool:
+        return len(self.ranks) < (self.world_size or 0)
 
 
 def is_by_product(report: Report) -> bool:
     return report.status == "unrecognized" and bool(_BY_PRODUCT.fullmatch(report.uri.rpartition("/")[2]))
 
 
-def notes_on(placed: Placed) -> Iterator[str]:
-    layout = placed.report.given.layout
-    if layout and layout_labels(layout, placed.uri) is None:
-        yield f"its path does not match the layout {layout}"
+def unmatched_layout(report: Report) -> str | None:
+    layout = report.given.layout
+    return layout if layout and layout_labels(layout, report.uri) is None else None
 
 
-def doubtful_dates(reports: Sequence[Placed]) -> Iterator[str]:
-    if wrong := [
-        placed for placed in reports if not is_plausible(placed.run_date) and not is_by_product(placed.report)
-    ]:
+def is_misdated(entry: Entry) -> bool:
+    return not is_plausible(entry.run_date) and not is_by_product(entry.report)
+
+
+def doubtful_dates(entries: Sequence[Entry]) -> Iterator[str]:
+    if wrong := list(filter(is_misdated, entries)):
         first = wrong[0]
         yield (
             f"The date of {counted(len(wrong), 'file')} cannot be right, and is left out of the report: "
@@ -57,74 +63,80 @@ def doubtful_dates(reports: Sequence[Placed]) -> Iterator[str]:
         )
 
 
-def incomplete_runs(runs: Sequence[Sketch]) -> Iterator[str]:
-    short = sorted((run for run in runs if (run.rank_count or 0) < (run.world_size or 0)), key=lambda run: run.uri)
-    if not short:
-        return
-    pairs = (pair for same in grouped(short, lambda r: (r.run_date, r.world_size)) for pair in pairwise(same))
+def incomplete_runs(runs: Sequence[RunSketch], others: Sequence[RunSketch] = ()) -> Iterator[str]:
+    """Warns of `runs` that lack ranks. A layout is suggested only if it mixes up no jobs, here or among `others`."""
+    short = sorted((run for run in runs if run.is_incomplete), key=lambda run: run.uri)
+    pairs = (pair for alike in grouped(short, lambda run: (run.run_date, run.world_size)) for pair in pairwise(alike))
     layouts = {layout: first for first, second in pairs if (layout := _joining_layout(first, second))}
-    for layout, run in list(layouts.items())[:_EXAMPLES] or [("", short[0])]:
-        cure = f"If the files beside it are its other ranks, --layout '{layout}' joins them."
+    cures = [
+        (run, f"The files beside it seem to be its other ranks: --layout '{layout}' joins them.")
+        for layout, run in list(layouts.items())[:_MOST_WARNINGS]
+        if _keeps_jobs_apart(layout, [*runs, *others])
+    ]
+    for run, cure in cures or [(run, "A rank whose file is missing cannot be judged.") for run in short[:1]]:
+        more = f" ({counted(len(short), 'run')} lack some)" if short[1:] else ""
         yield (
-            f"A run of {run.job} on {run.run_date} has {run.rank_count or 0} of its {run.world_size} ranks"
-            + f" ({counted(len(short), 'run')} lack some)" * (len(short) > 1)
-            + f". {cure if layout else 'A rank whose file is missing cannot be judged.'}"
+            f"A run of {job_title(run.job)} on {run.run_date} has {len(run.ranks)} of its {run.world_size} ranks"
+            f"{more}. {cure}"
         )
 
 
-def lone_jobs(runs: Sequence[Sketch]) -> Iterator[str]:
-    """Of jobs with one run date each, those whose names differ in one place only."""
+def lone_jobs(runs: Sequence[RunSketch]) -> Iterator[str]:
+    """Of jobs with one run date each, those whose names differ in one place. Only their owner knows if they are one."""
     lone = [same[0] for same in grouped(runs, lambda run: run.job) if len({run.run_date for run in same}) == 1]
-    places = [(at, run) for run in lone for at in range(run.job.count("/") + 1)]
 
-    def rest_of_name(place: tuple[int, Sketch]) -> tuple[object, ...]:
-        at, parts = place[0], place[1].job.split("/")
-        return *parts[:at], None, *parts[at + 1 :], place[1].world_size, place[1].rank_count
+    def rest_of_name(place: tuple[int, RunSketch]) -> tuple[object, ...]:
+        depth, run = place
+        parts = run.job.split("/")
+        return *parts[:depth], None, *parts[depth + 1 :], run.world_size, len(run.ranks)
 
-    groups = [
-        same for same in grouped(places, rest_of_name) if len({run.run_date for _, run in same}) >= _LEAST_NAMESAKES
-    ]
-    for same in sorted(groups, key=len, reverse=True)[:_EXAMPLES]:
-        at, own = same[0][0], sorted(run for _, run in same)
-        cure = f" If they are one job, --layout '{layout}' says so." if (layout := _naming_layout(own, at)) else ""
-        yield f"{len(own):,} jobs such as {own[0].job} never recur, so none can show a regression.{cure}"
+    groups = grouped(((depth, run) for run in lone for depth in range(run.job.count("/") + 1)), rest_of_name)
+    recurring = [same for same in groups if len({run.run_date for _, run in same}) >= _LEAST_NAMESAKES]
+    for same in sorted(recurring, key=len, reverse=True)[:_MOST_WARNINGS]:
+        yield (
+            f"{len(same):,} jobs such as {job_title(min(run.job for _, run in same))} never recur, so none can show a "
+            "regression. If they are one job, name it with a `job` label or with {job} in a layout."
+        )
 
 
-def _joining_layout(first: Sketch, second: Sketch) -> str | None:
-    if (first.rank_count or 0) + (second.rank_count or 0) > (first.world_size or 0):
-        return None
-    times = [run.captured_at.timestamp() for run in (first, second) if run.captured_at]
-    if times and max(times) - min(times) > CLOCK_SLACK_SECONDS:
-        return None
+def _joining_layout(first: RunSketch, second: RunSketch) -> str | None:
     paths = [run.uri.split("/")[2:] for run in (first, second)]
     shared = _shared_start(paths)
-    if len(shared) < 2 or len(paths[0]) != len(paths[1]):
+    if len(shared) < 2 or len(paths[0]) != len(paths[1]) or not _may_be_one_run([first, second]):
         return None
-    is_only_an_id = job_of(f"/job/{shared[-1]}") == "/job"
-    outer = "{job}" if is_only_an_id else _literal([shared[-2]])
-    return f"{outer}/{{run}}" + "/*" * (len(paths[0]) - len(shared))
-
-
-def _naming_layout(runs: Sequence[Sketch], at: int) -> str | None:
-    names, paths = [run.job.split("/")[at] for run in runs], [run.uri.split("/")[2:] for run in runs]
-    depth = next((n for n in range(len(paths[0]) - 1, 0, -1) if paths[0][n].startswith(names[0])), None)
-    if depth is None or len({len(path) for path in paths}) > 1:
+    differing = (word for path in paths for word in re.findall(r"[A-Za-z0-9]+", path[len(shared)]))
+    if any(is_setting(word) or job_name(f"/job/{word}").removed for word in differing):
         return None
-    inner = "/*" * (len(paths[0]) - depth - 1)
-    shared = re.match(r"(.+)[-_.]", "".join(_shared_start(names)))
-    if not shared:
-        return f"{_literal([path[depth - 2] for path in paths])}/{{job}}/*{inner}" if depth > 1 else None
-    ending = re.sub(r"[A-Za-z0-9]+", "*", paths[0][depth][len(shared[1]) :])
-    return f"{_literal([path[depth - 1] for path in paths])}/{{job}}{ending}{inner}"
+    if job_name(f"/job/{shared[-1]}").name == "/job":  # The run's folder is only an id or a date.
+        outer = "{job}"
+    else:
+        is_literal = re.fullmatch(r"[\w.=-]+", shared[-2]) and not job_name(f"/job/{shared[-2]}").removed
+        outer = shared[-2] if is_literal else "*"
+    return "/".join([outer, "{run}", *("*" for _ in paths[0][len(shared) :])])
 
 
-def _literal(folders: Sequence[str]) -> str:
-    """The folder's name, where a layout and a shell can take it as it is, and it is the same each night."""
-    is_plain = (
-        len(set(folders)) == 1 and re.fullmatch(r"[\w.=-]+", folders[0]) and job_of(f"/job/{folders[0]}") != "/job"
-    )
-    return folders[0] if is_plain else "*"
+def _shared_start(paths: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    return tuple(same[0] for same in takewhile(lambda same: len(set(same)) == 1, zip(*paths, strict=False)))
 
 
-def _shared_start(sequences: Sequence[Sequence[str]]) -> list[str]:
-    return [same[0] for same in takewhile(lambda same: len(set(same)) == 1, zip(*sequences, strict=False))]
+def _may_be_one_run(parts: Sequence[RunSketch]) -> bool:
+    ranks = [rank for run in parts for rank in run.ranks]
+    times = [run.captured_at.timestamp() for run in parts if run.captured_at]
+    is_at_once = not times or max(times) - min(times) <= CLOCK_SLACK_SECONDS
+    return is_at_once and len(set(ranks)) == len(ranks) and len({run.world_size for run in parts}) == 1
+
+
+def _keeps_jobs_apart(layout: str, runs: Sequence[RunSketch]) -> bool:
+    """Whether each job under the layout is a job of today, or is made of pieces that add up to whole runs."""
+    matched = [(labels, run) for run in runs if (labels := layout_labels(layout, run.uri))]
+    for of_job in grouped(matched, lambda pair: pair[0].get("job") or job_name(pair[0]["run"]).name):
+        if len({run.job for _, run in of_job}) == 1:
+            continue
+        joined = [[run for _, run in same] for same in grouped(of_job, lambda pair: (pair[0]["run"], pair[1].run_date))]
+        if not all(parts[1:] and _may_be_one_run(parts) for parts in joined):
+            return False
+        if any(sum(len(run.ranks) for run in parts) != parts[0].world_size for parts in joined):
+            return False
+        if len({_shared_start([run.job.split("/") for run in parts]) for parts in joined}) > 1:
+            return False
+    return True

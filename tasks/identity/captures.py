@@ -1,22 +1,20 @@
 """Finds the files that show one capture, and which of them speaks for it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 from ...schemas import timelines
 from ...schemas.graphs import GRAPH_KERNELS
 from ...schemas.kernels import KERNEL_TIMES
-from ..extract.report import Outline, Totals
+from ...schemas.steps import LOGGED_STEPS
+from ..groups import grouped
 from ..readers.contract import About
+from .entries import Entry
 from .hosts import is_pod, short_name
 from .labels import EXPLICIT, hosts_of
 from .naming import Naming
-from .placed import Placed
-
-Item = TypeVar("Item")
+from .reports import Outline, Totals
 
 _TIMELINES = frozenset(facts.name for facts in (*timelines.STATED, *timelines.FACTS))
 CLOCK_SLACK_SECONDS = 300  # for clocks that are off, and profilers that start unevenly
@@ -27,7 +25,7 @@ _ASSUMED_SECONDS = 3300  # of a capture that does not state its end
 class Rendering:
     """One capture, as one file shows it."""
 
-    placed: Placed
+    entry: Entry
     naming: Naming
     position: int
     outline: Outline
@@ -42,7 +40,7 @@ class Rendering:
 
     @property
     def captures_in_file(self) -> int:
-        return len(self.placed.report.captures)
+        return len(self.entry.report.captures)
 
     @property
     def tells_ranks(self) -> bool:
@@ -53,21 +51,22 @@ class Rendering:
         return not _TIMELINES.isdisjoint(self.outline.tables)
 
     def richness(self) -> tuple[object, ...]:
-        report, is_exact = self.placed.report, bool(self.totals and self.totals.is_exact)
+        report, is_exact = self.entry.report, bool(self.totals and self.totals.is_exact)
         # A cut name is short, so of two otherwise equal renderings the larger has the whole names.
         size = report.facts.in_memory if report.facts else 0
         return report.status == "ok", is_exact, self.has_timeline, self.tells_ranks, size
 
     def shows_same_as(self, other: "Rendering") -> bool:
-        own_pids, other_pids = ({p.pid for p in each.about.processes if p.pid} for each in (self, other))
+        pids, other_pids = ({p.pid for p in each.about.processes if p.pid} for each in (self, other))
         # A benchmark gives much the same figures each time it runs, but not the same process ids.
-        is_repeat = self.about.is_whole_job and own_pids and other_pids and own_pids.isdisjoint(other_pids)
+        is_repeat = self.about.is_whole_job and pids and other_pids and pids.isdisjoint(other_pids)
         if is_repeat or not (self.totals and other.totals):
             return False
-        return self.totals.agrees_with(other.totals) or any(
-            cut.placed.report.status == "partial" and cut.totals and whole.totals and cut.totals[1] < whole.totals[1]
-            for cut, whole in ((self, other), (other, self))
-        )
+        shorter = self if self.totals.total_ns < other.totals.total_ns else other
+        if shorter.entry.report.status == "partial" or self.totals == other.totals:
+            return True
+        # Similar figures in a file that was overwritten are the job's next run.
+        return self.entry.uri != other.entry.uri and self.totals.agrees_with(other.totals)
 
 
 @dataclass(eq=False)
@@ -90,6 +89,14 @@ class RunCapture:
         """It gives the ranks: an exact summary has better totals than a table by process, but no ranks."""
         return max(self.renderings, key=lambda rendering: (rendering.tells_ranks, rendering.has_timeline))
 
+    @property
+    def entry(self) -> Entry:
+        return self.lead.entry
+
+    @property
+    def times_steps(self) -> bool:
+        return LOGGED_STEPS.name in self.lead.outline.tables
+
     @cached_property
     def _stated_hosts(self) -> list[str]:
         if len(hosts_of(self.lead.about)) > 1:
@@ -102,11 +109,11 @@ class RunCapture:
         if len(hosts_of(self.lead.about)) > 1:
             return None
         stated = next((host for host in self._stated_hosts if not is_pod(host)), None)
-        return self.lead.placed.outside_label("node") or stated or self.host_folder
+        return self.entry.outside_label("node") or stated or self.host_folder
 
     @property
     def pod(self) -> str | None:
-        return self.lead.placed.outside_label("pod") or next(filter(is_pod, self._stated_hosts), None)
+        return self.entry.outside_label("pod") or next(filter(is_pod, self._stated_hosts), None)
 
     @property
     def host(self) -> str | None:
@@ -117,23 +124,23 @@ class RunCapture:
     @property
     def mark(self) -> str:
         """What sets it apart from others of its host that state no rank."""
-        return " ".join(filter(None, (self.lead.placed.outside_label("rank"), self.lead.naming.mark, self.index)))
+        return " ".join(filter(None, (self.entry.outside_label("rank"), self.lead.naming.mark, self.index)))
 
     @cached_property
     def stated_ranks(self) -> frozenset[int]:
-        label = self.lead.placed.labels.get("rank")
-        if label and (label.origin in EXPLICIT or self.lead.placed.is_dump):
+        label = self.entry.labels.get("rank")
+        if label and (label.origin in EXPLICIT or self.entry.is_dump):
             return frozenset({int(label.value)})
         return frozenset(process.rank for process in self.lead.about.processes if process.rank is not None)
 
     @cached_property
     def guessed_rank(self) -> int | None:
-        label = self.lead.placed.labels.get("rank")
+        label = self.entry.labels.get("rank")
         return int(label.value) if label and label.origin == "path" else None
 
     @cached_property
     def model(self) -> str | None:
-        return next(filter(None, (r.placed.model_of(r.position) for r in self.renderings)), None)
+        return next(filter(None, (r.entry.model_of(r.position) for r in self.renderings)), None)
 
     @cached_property
     def period(self) -> tuple[float, float] | None:
@@ -142,8 +149,8 @@ class RunCapture:
             if about.captured_at:
                 start = about.captured_at.timestamp()
                 return start, about.ended_at.timestamp() if about.ended_at else start + _ASSUMED_SECONDS
-        written = self.lead.placed.report.modified
-        return (written, written + _ASSUMED_SECONDS) if self.lead.placed.is_dump else None
+        written = self.entry.report.modified
+        return (written, written + _ASSUMED_SECONDS) if self.entry.is_dump else None
 
     @cached_property
     def is_compared(self) -> bool:
@@ -158,15 +165,15 @@ class RunCapture:
 
     @property
     def key(self) -> tuple[str, int]:
-        return min((rendering.placed.uri, rendering.position) for rendering in self.renderings)
+        return min((rendering.entry.key, rendering.position) for rendering in self.renderings)
 
 
-def captures_of(reports: Iterable[Placed]) -> list[RunCapture]:
+def captures_of(entries: Iterable[Entry]) -> list[RunCapture]:
     renderings = [
-        Rendering(placed, placed.naming, position, outline)
-        for placed in reports
-        for position, outline in enumerate(placed.report.captures)
-        if placed.naming
+        Rendering(entry, entry.naming, position, outline)
+        for entry in entries
+        for position, outline in enumerate(entry.report.captures)
+        if entry.naming
     ]
     captures: list[RunCapture] = []
     for twins in grouped(renderings, lambda r: (r.naming.twin, r.position, r.captures_in_file)):
@@ -180,11 +187,13 @@ def captures_of(reports: Iterable[Placed]) -> list[RunCapture]:
     return sorted(captures, key=lambda capture: capture.key)
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups: dict[Hashable, list[Item]] = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
+def by_version(captures: Sequence[RunCapture]) -> list[list[RunCapture]]:
+    """Those that their files held last, those that these overwrote, and so on."""
+    ages: dict[RunCapture, int] = {}
+    for of_file in grouped(captures, lambda capture: capture.entry.uri):
+        newest_first = sorted({capture.entry.generation for capture in of_file}, reverse=True)
+        ages |= {capture: newest_first.index(capture.entry.generation) for capture in of_file}
+    return grouped(captures, ages.__getitem__)
 
 
 def at_one_time(
@@ -195,7 +204,7 @@ def at_one_time(
     """Splits them at each pause. Those that state no time stay with the others only if there is none."""
     starts: dict[tuple[float, float] | None, float] = {}
     first = end = float("-inf")
-    for own in sorted(filter(None, map(period, captures))):
-        first = own[0] if own[0] - end > slack else first
-        starts[own], end = first, max(end, own[1])
+    for began, ended in sorted(filter(None, map(period, captures))):
+        first = began if began - end > slack else first
+        starts[began, ended], end = first, max(end, ended)
     return grouped(captures, lambda c: starts.get(period(c))) if len(set(starts.values())) > 1 else [list(captures)]

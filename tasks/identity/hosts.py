@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from ..options import HostMaps
-from .ids import SUFFIX_LETTER, is_random, is_setting, job_of
+from .conventions import SUFFIX_LETTER, is_generated, is_setting, job_name
 
 # Only families of names that nothing but a machine has.
 MACHINE_NAME = re.compile(r"(?:ip(?:-\d{1,3}){4}|(?:nid|cn|dgx|hgx|gpunode|host)[-_]?\d{2,})(?:\.[a-z][\w.-]*)?")
@@ -31,13 +31,9 @@ def names_a_host(name: str | None) -> bool:
 def job_of_pod(name: str) -> str | None:
     """`bert` for `bert-worker-3` or `bert-0-x7k2p`: what the pods of one job share."""
     pod = _POD_OF_JOB.fullmatch(name) if len(name) < 254 else None
-    if (
-        not pod
-        or _NAMES_MACHINES.fullmatch(pod["job"])
-        or (pod["id"] and (pod["id"].isdigit() or is_setting(pod["id"])))
-    ):
+    if not pod or _NAMES_MACHINES.fullmatch(pod["job"]):
         return None
-    return pod["job"]
+    return None if pod["id"] and (pod["id"].isdigit() or is_setting(pod["id"])) else pod["job"]
 
 
 @lru_cache(maxsize=65536)
@@ -45,7 +41,7 @@ def is_pod(host: str) -> bool:
     """A pod or a container: its name lasts for one job, and says nothing of the machine."""
     name = short_name(host)
     suffix = name.rpartition("-")[2]
-    has_random_suffix = "-" in name and bool(re.fullmatch(_SUFFIX, suffix)) and is_random(suffix)
+    has_random_suffix = "-" in name and bool(re.fullmatch(_SUFFIX, suffix)) and is_generated(suffix)
     return bool(".svc." in f"{host}." or is_container(name) or job_of_pod(name) or has_random_suffix)
 
 
@@ -60,7 +56,7 @@ def could_be_host(folder: str) -> bool:
         bool(re.fullmatch(r"[A-Za-z][\w.-]*", folder) and re.search(r"\d", folder))
         and not sizes
         and not any(word.lower().startswith("rank") for word in words)
-        and job_of(folder) == folder
+        and not job_name(folder).removed
     )
 
 

@@ -9,9 +9,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..dates import STAMP
-from .captures import RunCapture, at_one_time, grouped
+from ..groups import grouped
+from .captures import RunCapture, at_one_time
+from .conventions import fixes_number, is_generated, is_setting, tidied_path
 from .hosts import could_be_host, is_pod
-from .ids import fixes_number, is_random, is_setting, tidied_path
 
 _PIECE = re.compile(rf"(?:{STAMP.pattern})|[A-Za-z0-9]+|[^A-Za-z0-9]")
 _INDEX = re.compile(r"(?:report|node|rank|r|worker|gpu|device|proc|task|replica)?(\d{1,7})")
@@ -31,7 +32,7 @@ def joined_by_content(captures: Sequence[RunCapture]) -> Iterator[Joined]:
 
     def likeness(capture: RunCapture) -> tuple[object, ...]:
         lead = capture.lead
-        return _shape(capture), lead.naming.profiler, lead.about.world_size, capture.model, lead.placed.label("job")
+        return _shape(capture), lead.naming.profiler, lead.about.world_size, capture.model, lead.entry.label("job")
 
     for alike in grouped((c for c in captures if c.period and not c.lead.about.is_whole_job), likeness):
         yield from _joined(alike)
@@ -79,13 +80,13 @@ def _are_other_processes(names: Names, varying: list[int]) -> bool:
     def are_distinct(some: list[RunCapture], at: int) -> bool:
         return len({names[capture][at] for capture in some}) == len(some) > 1
 
-    if not all(are_distinct(captures, at) or all(are_distinct(own, at) for own in hosts) for at in varying):
+    if not all(are_distinct(captures, at) or all(are_distinct(on_host, at) for on_host in hosts) for at in varying):
         return False
     if len(processes) == len(captures):
         return True
     # A file of several processes may as well be a whole job's, numbered by the scheduler.
     ends = [capture.period[1] for capture in captures if capture.period]
-    is_named_by_host = all(c.host and c.host in c.lead.placed.uri for c in captures)
+    is_named_by_host = all(c.host and c.host in c.entry.uri for c in captures)
     is_numbered_from_0 = all(any(name[at] == "0" for name in names.values()) for at in varying)
     return (
         len(hosts) == len(captures)
@@ -97,24 +98,24 @@ def _are_other_processes(names: Names, varying: list[int]) -> bool:
 def _shared_name(names: Names, varying: list[int]) -> str:
     hosts = _host_folders(names, varying)
     numbers = {capture: [name[at] for at in varying] for capture, name in names.items()}
-    values = [int(own[0]) for own in numbers.values() if len(own) == 1 and own[0].isdigit()]
+    values = [int(words[0]) for words in numbers.values() if len(words) == 1 and words[0].isdigit()]
     are_ranks = len(set(values)) == len(names) and max(values) < 2 * len(names)
-    for capture, own in numbers.items():
-        capture.index, capture.index_is_rank = " ".join(own), are_ranks
+    for capture, words in numbers.items():
+        capture.index, capture.index_is_rank = " ".join(words), are_ranks
         capture.host_folder = hosts.get(capture)
     first, name = next(iter(names.items()))
     shared = "".join(piece for at, piece in enumerate(name) if at not in varying)
     if first in hosts:
-        folders = "".join(name).split("/")
-        shared = "/".join(own for own, whole in zip(shared.split("/"), folders, strict=False) if whole != hosts[first])
-    return (_is_under_job(first) and first.lead.placed.label("job")) or tidied_path(shared) or "/"
+        folders = zip(shared.split("/"), "".join(name).split("/"), strict=False)
+        shared = "/".join(reduced for reduced, whole in folders if whole != hosts[first])
+    return (_is_under_job(first) and first.entry.label("job")) or tidied_path(shared) or "/"
 
 
 def _host_folders(names: Names, varying: list[int]) -> dict[RunCapture, str]:
     """For captures that name no host, the outermost folder that differs, if it could be one's name."""
     name = next(iter(names.values()))
     depth = name[: varying[0]].count("/")
-    folders = {c: "".join(own).split("/")[depth] for c, own in names.items()}
+    folders = {capture: "".join(pieces).split("/")[depth] for capture, pieces in names.items()}
     is_folder = depth < next(iter(names)).lead.naming.folder.count("/") + 1 and len(name) > 1
     indices = [_INDEX.fullmatch(folder) for folder in set(folders.values())]
     is_index = all(indices) and {index[1] for index in indices if index} == set(map(str, range(len(indices))))
@@ -124,7 +125,7 @@ def _host_folders(names: Names, varying: list[int]) -> dict[RunCapture, str]:
 
 def _is_under_job(capture: RunCapture) -> bool:
     """A `job` label says that the folders do not matter, where the content gives the rest."""
-    return bool(capture.lead.placed.label("job") and capture.lead.about.world_size and capture.stated_ranks)
+    return bool(capture.entry.label("job") and capture.lead.about.world_size and capture.stated_ranks)
 
 
 def _pieces(capture: RunCapture) -> tuple[str, ...]:
@@ -152,7 +153,7 @@ def _masked(name: str, folder_pieces: int, states_world: bool, lacks_host: bool)
         previous = pieces[at - 2] if at > 1 and pieces[at - 1] != "/" else ""
         is_last_folder = at == folder_pieces - 1 and pieces[at - 1] == "/"
         is_scheduler_id = at < folder_pieces and piece.isdigit() and len(piece) > 4
-        if STAMP.fullmatch(piece) or is_random(piece):
+        if STAMP.fullmatch(piece) or is_generated(piece):
             piece = "#"
         elif is_setting(piece) or is_scheduler_id or fixes_number(piece) or fixes_number(previous):
             pass

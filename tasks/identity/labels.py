@@ -1,22 +1,22 @@
-"""A report's labels, and where each came from."""
+"""A report's labels, and where each came from: the call, a sidecar, a layout, the path or the content."""
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
-from ..dates import date_in
-from ..extract.report import Report
+from ..dates import DATE, date_in
+from ..errors import UsageError
 from ..labels import ALIASES, Given, checked
 from ..readers.contract import About
-from ..readers.registry import READERS
 from ..sources.sources import ARCHIVE_ENDING
 from .hosts import MACHINE_NAME, could_be_host, is_pod, job_of_pod, names_a_host
-from .layout import layout_labels
+from .reports import Report
 
-EXPLICIT = ("label", "sidecar", "layout")
+EXPLICIT = ("label", "sidecar", "layout")  # the origins by which a user states a label
+OWNER_LABELS = {"job", "user", "owner", "team", "project", "account", "namespace", "cluster", "jobid", "job_id"}
 COPY_PREFIX = "perfetto-compatible-"
 NODE_TOKEN = re.compile(r"(?<![A-Za-z0-9])node[-_]?\d+(?![A-Za-z0-9])", re.IGNORECASE)
 # A LoRA's rank is a size, and a local rank repeats on every node.
@@ -30,6 +30,9 @@ PYTORCH_NAME = re.compile(
 )
 LAST_NUMBER = re.compile(r"(?<!\d)\d{1,7}(?=\D*$)")
 ROCPROF_NAME = re.compile(r"(?P<pid>\d+)_(?:kernel_trace|kernel_stats|counter_collection|results)\.")
+_LAYOUT_TOKEN = re.compile(r"(\{[A-Za-z_]\w*\}|\*\*/|\*\*|\*)")
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".+", "*": "[^/]*"}
+_LAYOUT_VALUES = {"date": DATE, "rank": r"(?:rank[-_=]?)?\d{1,9}"}
 
 
 class Label(NamedTuple):
@@ -52,7 +55,7 @@ def labels_of(report: Report) -> Labels:
     abouts = [outline.about for outline in report.captures]
     if abouts and not any(about.is_of_job for about in abouts):  # It joins no run, whatever folder it lies in.
         outside = {key: label for key, label in outside.items() if key not in ("job", "run", "rank")}
-    reader, number = READERS.get(report.format or ""), LAST_NUMBER.search(report.uri.rpartition("/")[2])
+    reader, number = report.reader, LAST_NUMBER.search(report.uri.rpartition("/")[2])
     if reader and reader.is_named_by_rank and number and outside.get("rank", Label("", "path")).origin == "path":
         outside["rank"] = Label(str(int(number[0])), "path")
     hosts = {host for about in abouts for host in hosts_of(about)}
@@ -72,7 +75,7 @@ def labels_of(report: Report) -> Labels:
         if is_index or (stated["node"] and f"={node}/" not in report.uri):
             del outside["node"]
     labels = {key: Label(next(iter(values)), "content") for key, values in stated.items() if len(values) == 1}
-    return labels | {"date": _own_date(abouts, report.modified)} | outside
+    return labels | {"date": _stated_date(abouts, report.modified)} | outside
 
 
 def outside_labels(uri: str, given: Given, sidecar: Mapping[str, str]) -> Labels:
@@ -100,12 +103,45 @@ def _valid(key: str, value: str, origin: str) -> Labels:
     return {}
 
 
+@cache
+def layout_pattern(layout: str) -> re.Pattern[str]:
+    """For a layout such as `{date}/{run}/{node}/**`. It matches a full path's end; of several matches, the deepest."""
+    parts: list[str] = []
+    names: set[str] = set()
+    whole = f"{layout}**" if layout.endswith("/") else layout
+    for token in _LAYOUT_TOKEN.split(whole.lstrip("/")):
+        name = token[1:-1]
+        if token in _WILDCARDS:
+            parts.append(_WILDCARDS[token])
+        elif _LAYOUT_TOKEN.fullmatch(token):
+            parts.append(f"(?P={name})" if name in names else f"(?P<{name}>{_LAYOUT_VALUES.get(name, '[^/]+')})")
+            names.add(name)
+        elif "{" in token or "}" in token:
+            raise UsageError(f"layout {layout!r}: a label is written as {{name}}")
+        else:
+            parts.append(re.escape(token))
+    if not names:
+        raise UsageError(f"layout {layout!r} names no label; an example is {{date}}/{{run}}/{{node}}/**")
+    return re.compile(f".*/{''.join(parts)}", re.DOTALL)
+
+
+def layout_labels(layout: str, uri: str) -> dict[str, str] | None:
+    match = layout_pattern(layout).fullmatch(uri)
+    return match.groupdict() if match else None
+
+
+def labels_above_run(layout: str) -> set[str]:
+    """Those in the name of the run's folder, or outside it. They are the same for all of the run's files."""
+    outer, has_run, inner = layout.partition("{run}")
+    return set(re.findall(r"\{(\w+)\}", outer + inner.partition("/")[0])) if has_run else set()
+
+
 def hosts_of(about: About) -> set[str]:
     names = [process.node or about.node for process in about.processes] or [about.node]
     return {name for name in set(names) if name and names_a_host(name)}
 
 
-def _own_date(abouts: Sequence[About], modified: float) -> Label:
+def _stated_date(abouts: Sequence[About], modified: float) -> Label:
     if times := [about.captured_at for about in abouts if about.captured_at]:
         return Label(min(times).astimezone(UTC).date().isoformat(), "content")
     return Label(datetime.fromtimestamp(modified, UTC).date().isoformat(), "mtime")

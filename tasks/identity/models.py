@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import msgspec
 
 from ..digest import digest_of
-from ..extract.report import StoredAt
-from .placed import Placed
+from .entries import Entry
+from .reports import PackSlice
 
 
 class Weights(msgspec.Struct, frozen=True, array_like=True):
@@ -17,7 +17,7 @@ class Weights(msgspec.Struct, frozen=True, array_like=True):
 
     model: str
     digest: str
-    facts: StoredAt
+    facts: PackSlice
     position: int
     checkpoint: str | None  # shared by the files of one checkpoint
     file_of: tuple[int, int] | None
@@ -34,13 +34,13 @@ class Model:
         return f"{re.sub(r'[^a-z0-9]+', '-', self.name.lower())[:60].strip('-') or 'model'}_{digest_of(self.name)[:8]}"
 
 
-def weights_in(reports: Iterable[Placed]) -> list[Weights]:
+def weights_in(entries: Iterable[Entry]) -> list[Weights]:
     found: dict[object, Weights] = {}
-    for placed in reports:
-        naming, facts = placed.naming, placed.report.facts
-        for position, outline in enumerate(placed.report.captures):
-            if outline.weights and naming and facts and placed.is_counted and (model := placed.model_of(position)):
-                checkpoint = f"{placed.uri.rpartition('/')[0]}/{naming.stem}" if naming.file_of else None
+    for entry in entries:
+        naming, facts = entry.naming, entry.report.facts
+        for position, outline in enumerate(entry.report.captures):
+            if outline.weights and naming and facts and entry.is_counted and (model := entry.model_of(position)):
+                checkpoint = f"{entry.uri.rpartition('/')[0]}/{naming.stem}" if naming.file_of else None
                 weights = Weights(model, outline.weights, facts, position, checkpoint, naming.file_of)
                 found.setdefault((model, outline.weights, checkpoint), weights)
     return list(found.values())

@@ -7,12 +7,11 @@ import msgspec
 
 from ..dates import time_in, without_stamps
 from ..digest import number_of
-from ..extract.report import Report
 from ..readers.contract import About
-from ..readers.registry import READERS
+from .conventions import SEPARATORS, tidied
 from .hosts import is_container, is_pod, job_of_pod, short_name
-from .ids import SEPARATORS, tidied
 from .labels import LAST_NUMBER, NODE_TOKEN, PYTORCH_NAME, RANK_TOKEN, ROCPROF_NAME, Labels, hosts_of, path_parts
+from .reports import Report
 
 _TOOL_FOLDERS = {"nsys", "ncu", "kineto", "torch", "rocprof"}
 # Only known ones: in `bench.dat.5` and `job.o1234` the ending is what tells experiments apart.
@@ -20,6 +19,10 @@ _EXTENSIONS = re.compile(
     r"(?:\.(?:gz|zstd?|jsonl?|txt|[ct]sv|log|out|output|stdout|sqlite3?|db|trace|pt|nsys-rep|gguf|safetensors))+$",
     re.IGNORECASE,
 )
+# A job's two streams, as Slurm and PBS name them.
+_STREAM = re.compile(r"\.(?:err|error|stderr|[oe]\d+)$", re.IGNORECASE)
+# What logrotate and Python's logging add to a log that they set aside.
+_ROTATION = re.compile(r"(?<=\.(?:log|out|err|txt))(?:[.-]\d[\d_-]*|\.old|\.bak)?(?:\.gz|\.zstd?)?$")
 _PROCESS_TOKEN = re.compile(r"(?<![A-Za-z])(?:pid|local[-_]?rank)[-_=]?\d+", re.IGNORECASE)
 _DOMAIN = re.compile(r"^(?:\.[a-z][a-z0-9-]*)*\.(?:local|internal|localdomain|com|net|org|edu|gov)\b")
 _FILE_OF_SEVERAL = re.compile(r"[-_.](\d{1,6})-of-(\d{1,6})$")
@@ -45,9 +48,11 @@ class Naming(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 def name_report(report: Report, labels: Labels) -> Naming:
     scheme, server, folders, file_name = path_parts(report.uri)
-    reader, abouts = READERS.get(report.format or ""), [outline.about for outline in report.captures]
+    reader, abouts = report.reader, [outline.about for outline in report.captures]
     profiler = reader.profiler if reader else report.format or ""
     capture_name = _EXTENSIONS.sub("", file_name)
+    if reader and reader.is_log:
+        capture_name = _EXTENSIONS.sub("", _STREAM.sub("", _EXTENSIONS.sub("", before_rotation(file_name))))
     if reader and reader.report_names:
         capture_name = _without(reader.report_names, capture_name)
     capture_name = capture_name.strip(SEPARATORS)
@@ -76,6 +81,11 @@ def name_report(report: Report, labels: Labels) -> Naming:
         is_placed=bool(hosts or rank or states_ranks or file_of or ROCPROF_NAME.match(file_name)),
         file_of=file_of,
     )
+
+
+def before_rotation(file_name: str) -> str:
+    """`train.log` for `train.log.2.gz`."""
+    return _ROTATION.sub("", file_name)
 
 
 def model_named_by(naming: Naming) -> str:
@@ -107,18 +117,20 @@ def _shared_folders(
     folders: list[str], hosts: set[str], rank: str | None, is_timed: bool, may_name_rank: bool
 ) -> list[str]:
     shared = []
-    # What lies above a host's own folder is shared, even if a word in it is that host's name.
-    own_from = next((position for position, folder in enumerate(folders, 1 - len(folders)) if folder in hosts), None)
+    # What lies above a host's folder is shared, even if a word in it is that host's name.
+    host_position = next(
+        (position for position, folder in enumerate(folders, 1 - len(folders)) if folder in hosts), None
+    )
     for position, folder in enumerate(folders, 1 - len(folders)):
         key, _, value = folder.rpartition("=")
-        is_own_rank = (
+        is_its_rank = (
             position == 0 and len(folder) < 4 and folder.isdigit() and folder.lstrip("0") == (rank or "x").lstrip("0")
         )
         names_place = any(token.fullmatch(folder) for token in (NODE_TOKEN, RANK_TOKEN, _PROCESS_TOKEN))
-        if (is_own_rank and not is_timed) or names_place or folder in _TOOL_FOLDERS or key in ("node", "host"):
+        if (is_its_rank and not is_timed) or names_place or folder in _TOOL_FOLDERS or key in ("node", "host"):
             continue
         reduced = _without_hosts(
-            job_of_pod(value) or folder, hosts if own_from is None or position >= own_from else set()
+            job_of_pod(value) or folder, hosts if host_position is None or position >= host_position else set()
         )
         if rank and may_name_rank and "rank" in reduced:
             reduced = _without(rf"rank[-_]?0*{rank}", reduced)

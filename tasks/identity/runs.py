@@ -1,24 +1,22 @@
-"""Divides reports into runs. When in doubt, apart: ranks are compared only inside a run."""
+"""Divides one date's entries into runs. When in doubt, apart: ranks are compared only inside a run."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..digest import digest_of
+from ..groups import grouped
 from ..options import HostMaps
-from .captures import Rendering, RunCapture, at_one_time, captures_of, grouped
+from .captures import Rendering, RunCapture, at_one_time, captures_of
+from .conventions import job_name
+from .duplicates import originals
+from .entries import Entry
 from .hosts import aliases_of, node_named, short_name
-from .ids import job_of
 from .joins import joined_by_content
-from .layout import labels_above_run
-from .logs import join_logs
-from .placed import Placed
-from .ranks import Ranks, infer_ranks, stated_ranks
-from .repeats import without_repeats
-from .submissions import scheduler_ids
+from .labels import EXPLICIT, OWNER_LABELS, hosts_of, labels_above_run
+from .ranks import Rank, Ranks, infer_ranks, stated_ranks, without_repeats
 
-OWNER_LABELS = {"job", "user", "owner", "team", "project", "account", "namespace", "cluster", "jobid", "job_id"}
 _PLACE_LABELS = {"date", "node", "host", "pod", "rack", "rank", "local_rank", "pid", "gpu", "device"}
 
 
@@ -27,8 +25,20 @@ class Run:
     run_id: str
     name: str
     job: str
+    job_rule: str  # where the job's name came from
     ranks: Ranks
     reason: str  # why its captures are one run
+
+    @classmethod
+    def of(cls, run_id: str, name: str, ranks: Ranks, reason: str) -> "Run":
+        first = next(iter(ranks)).entry
+        if label := first.labels.get("job"):
+            job, rule = label.value, f"the `job` in its {label.origin}"
+        else:
+            job, removed = job_name(name, first.uri)
+            source = f"the `run` in its {first.labels['run'].origin}" if "run" in first.labels else "its path"
+            rule = f"{source} without {', '.join(removed)}" if removed else source
+        return cls(run_id, name, job, rule, ranks, reason if len(ranks) > 1 else "")
 
     @property
     def captures(self) -> list[RunCapture]:
@@ -39,29 +49,47 @@ class Run:
         return [rendering for capture in self.ranks for rendering in capture.renderings]
 
     @property
+    def entries(self) -> list[Entry]:
+        return list({rendering.entry.key: rendering.entry for rendering in self.renderings}.values())
+
+    @property
+    def all_ranks(self) -> list[Rank]:
+        return [rank for ranks in self.ranks.values() for rank in ranks]
+
+    @property
     def is_of_job(self) -> bool:
         return any(capture.lead.about.is_of_job for capture in self.ranks)
 
     @property
-    def own_captures(self) -> list[RunCapture]:
+    def main_captures(self) -> list[RunCapture]:
         """Those that describe it: its logs do only if it has nothing else."""
-        return [capture for capture in self.ranks if not capture.lead.placed.is_log] or self.captures
+        return [capture for capture in self.ranks if not capture.entry.is_log] or self.captures
 
     @property
     def scheduler_id(self) -> str | None:
         """The surest that any file states; else a number that the names of all its several files share."""
-        files = [capture.lead.placed for capture in self.ranks]
-        stated = [own for placed in files if (own := scheduler_ids(placed))]
-        doubtful = (scheduler_ids(placed, with_doubtful=True) for placed in files)
-        lists = stated or ([*doubtful] if len({placed.uri for placed in files}) > 1 else [[]])
-        return next((own for own in lists[0] if all(own in others for others in lists)), None)
+        entries = [capture.entry for capture in self.ranks]
+        by_file = [ids for entry in entries if (ids := entry.scheduler_ids())]
+        if not by_file and len({entry.uri for entry in entries}) > 1:
+            by_file = [entry.scheduler_ids(with_doubtful=True) for entry in entries]
+        return next((found for ids in by_file[:1] for found in ids if all(found in others for others in by_file)), None)
 
     @property
     def run_date(self) -> str:
-        return next(iter(self.ranks)).lead.placed.run_date
+        return next(iter(self.ranks)).entry.run_date
 
-    @property
-    def names(self) -> list[str]:
+    def name_nodes(self, maps: HostMaps) -> list[str]:
+        """Gives each rank its machine's one name. Returns the names that were looked up in the user's maps."""
+        names, day = self._names() if maps else [], self.run_date
+        by_rank = [maps.ranks.get(name, {}).get(when, {}) for name in names for when in (day, "")]
+        for rank in self.all_ranks:
+            mapped = next((nodes[str(rank.rank)] for nodes in by_rank if str(rank.rank) in nodes), None)
+            node, pod = (mapped, None) if mapped else (rank.node, rank.pod)
+            names += aliases_of(node, pod) if maps else ()
+            rank.node, rank.pod = node_named(node, pod, maps, day), rank.pod and short_name(rank.pod)
+        return names
+
+    def _names(self) -> list[str]:
         """What a user may call it by, the most exact first: its id, its name or job, an end or a part of those."""
         paths = [path.split("/") for path in (self.name, self.job)]
         ends = ["/".join(parts[start:]) for parts in paths for start in range(len(parts))]
@@ -69,83 +97,101 @@ class Run:
         return list(dict.fromkeys(filter(None, [self.run_id, *ends, *paths[0][::-1], *numbers, *paths[1][::-1]])))
 
 
-def runs_of(reports: Sequence[Placed]) -> list[Run]:
-    """The runs of the counted reports of one date. Hosts are as stated until `name_nodes`."""
-    counted = [placed for placed in reports if placed.is_counted]
-    return [run for family in grouped(counted, lambda placed: placed.family) for run in _with_logs(family)]
+def runs_of(entries: Iterable[Entry]) -> list[Run]:
+    """The runs of some whole families of one date, as `identify` left them. Hosts are as stated until `name_nodes`."""
+    runs = []
+    for family in grouped((entry for entry in entries if entry.is_counted), lambda entry: entry.family):
+        profiled = list(_profiled_runs([entry for entry in family if not entry.is_log]))
+        runs += [*profiled, *_add_logs(profiled, captures_of(entry for entry in family if entry.is_log))]
+    return runs
 
 
-def name_keys(reports: Sequence[Placed]) -> dict[str, str]:
-    """By URI: equal for the reports that share a `run` label, or else a name."""
+def with_families(entries: Iterable[Entry]) -> list[Entry]:
+    """One date's entries in order, each with its `family` and `duplicate_of`."""
+    ordered = sorted(entries, key=lambda entry: (entry.uri, entry.generation))
+    counted_instead = {key: original.uri for key, original in originals(ordered).items()}
+    counted = [entry for entry in ordered if entry.key not in counted_instead]
+    names = _name_keys(ordered) | _name_keys(counted)
+    family_of = _joined_names([e for e in counted if "run" not in e.labels and _is_timed(e) and not e.is_log], names)
+    names |= {entry.key: names.get(entry.anchor[0], names[entry.key]) for entry in ordered if entry.anchor}
+
+    def assigned(entry: Entry) -> Entry:
+        family, original = family_of.get(names[entry.key], names[entry.key]), counted_instead.get(entry.key)
+        is_same = (entry.family, entry.duplicate_of) == (family, original)
+        return entry if is_same else entry.replace(family=family, duplicate_of=original)
+
+    return list(map(assigned, ordered))
+
+
+def by_importance(logs: Iterable[RunCapture]) -> list[RunCapture]:
+    """The first names a run of logs alone, and gives the steps that several of them print."""
+    return sorted(logs, key=lambda log: (not log.times_steps, -len(log.lead.about.processes), log.entry.uri, log.key))
+
+
+def _is_timed(entry: Entry) -> bool:
+    return entry.is_dump or any(outline.about.captured_at for outline in entry.report.captures)
+
+
+def _name_keys(entries: Sequence[Entry]) -> dict[str, str]:
+    """By each entry's key, a digest that is equal for those that share a `run` label, or else a name."""
     # A rendering that names no host follows one of the same capture that does.
-    of_twins = {p.naming.twin: _name_key(p) for p in reversed(reports) if p.naming and p.naming.is_placed}
+    of_twins = {e.naming.twin: _name_key(e) for e in reversed(entries) if e.naming and e.naming.is_placed}
     return {
-        p.uri: (p.naming and "run" not in p.labels and of_twins.get(p.naming.twin)) or _name_key(p) for p in reports
+        e.key: (e.naming and "run" not in e.labels and of_twins.get(e.naming.twin)) or _name_key(e) for e in entries
     }
 
 
-def name_nodes(run: Run, maps: HostMaps) -> list[str]:
-    """Gives each rank its machine's one name. Returns the names that were looked up in the maps."""
-    names, day = run.names if maps else [], run.run_date
-    by_rank = [maps.ranks.get(name, {}).get(when, {}) for name in names for when in (day, "")]
-    for rank in (rank for ranks in run.ranks.values() for rank in ranks):
-        mapped = next((nodes[str(rank.rank)] for nodes in by_rank if str(rank.rank) in nodes), None)
-        node, pod = (mapped, None) if mapped else (rank.node, rank.pod)
-        names += aliases_of(node, pod) if maps else ()
-        rank.node, rank.pod = node_named(node, pod, maps, day), rank.pod and short_name(rank.pod)
-    return names
-
-
-def _name_key(placed: Placed) -> str:
-    naming, run = placed.naming, placed.label("run")
+def _name_key(entry: Entry) -> str:
+    naming, run = entry.naming, entry.label("run")
     if naming is None:
-        return digest_of(placed.uri)
+        return digest_of(entry.uri)
     if run:
-        scope = OWNER_LABELS | (labels_above_run(placed.report.given.layout or "") - _PLACE_LABELS)
-        return digest_of("run", run, *sorted((key, placed.label(key)) for key in scope & placed.labels.keys()))
-    own = (naming.folder, naming.stem, naming.profiler) if naming.is_placed else (naming.twin,)
-    return digest_of(*own, *filter(None, [placed.label("job")]))
+        scope = OWNER_LABELS | (labels_above_run(entry.report.given.layout or "") - _PLACE_LABELS)
+        return digest_of("run", run, *sorted((key, entry.label(key)) for key in scope & entry.labels.keys()))
+    name = (naming.folder, naming.stem, naming.profiler) if naming.is_placed else (naming.twin,)
+    return digest_of(*name, *filter(None, [entry.label("job")]))
 
 
-def _with_logs(family: Sequence[Placed]) -> Iterator[Run]:
-    runs = list(_runs_in([placed for placed in family if not placed.is_log]))
-    alone = join_logs([run.ranks for run in runs], captures_of(placed for placed in family if placed.is_log))
-    yield from runs
-    for ranks in alone:
-        lead = next(iter(ranks)).lead
-        name = lead.placed.label("run") or lead.naming.name
-        job = lead.placed.label("job") or job_of(name, lead.placed.uri)
-        yield Run(digest_of(lead.placed.report_id), name, job, ranks, "logs of one submission" * (len(ranks) > 1))
+def _joined_names(timed: Sequence[Entry], names: dict[str, str]) -> dict[str, str]:
+    """The names that any run spans are one family, which is known by the least of them."""
+    members: dict[str, set[str]] = {}
+    for _, captures in joined_by_content(captures_of(timed)):
+        spanned = {names[capture.entry.key] for capture in captures}
+        united = spanned.union(*{id(known): known for name in spanned if (known := members.get(name))}.values())
+        members |= dict.fromkeys(united, united)
+    least = {id(united): min(united) for united in {id(united): united for united in members.values()}.values()}
+    return {name: least[id(united)] for name, united in members.items()}
 
 
-def _runs_in(family: Sequence[Placed]) -> Iterator[Run]:
-    keys = name_keys(family)
+def _profiled_runs(family: Sequence[Entry]) -> Iterator[Run]:
+    names = _name_keys(family)
     found = [
         (name, reason, {capture: ranks[capture] for capture in group})
-        for name, reason, captures in _candidates(captures_of(family), keys)
+        for name, reason, captures in _candidates(captures_of(family), names)
         for ranks in [stated_ranks(captures)]
         for group in without_repeats(ranks)
     ]
-    namesakes = Counter(keys[next(iter(ranks)).lead.placed.uri] for _, _, ranks in found)
+    namesakes = Counter(names[next(iter(ranks)).entry.key] for _, _, ranks in found)
     for name, reason, ranks in sorted(found, key=lambda run: next(iter(run[2])).key):
         first = next(iter(ranks))
-        lead, key = first.lead, keys[first.lead.placed.uri]
+        lead, name_key = first.lead, names[first.entry.key]
         name = name or lead.naming.name
         name += f" #{lead.about.name or lead.position + 1}" if lead.captures_in_file > 1 else ""
-        run_id = digest_of(lead.placed.run_date, key, first.key if namesakes[key] > 1 else None)
+        run_id = digest_of(first.entry.run_date, name_key, first.key if namesakes[name_key] > 1 else None)
         infer_ranks(ranks)
-        job = lead.placed.label("job") or job_of(name, lead.placed.uri)
-        yield Run(run_id, name, job, ranks, reason if len(ranks) > 1 else "")
+        yield Run.of(run_id, name, ranks, reason)
 
 
-def _candidates(captures: list[RunCapture], keys: dict[str, str]) -> Iterator[tuple[str | None, str, list[RunCapture]]]:
-    """Groups that are one run unless a rank repeats, with the reason, and their name if it is not their own."""
+def _candidates(
+    captures: list[RunCapture], names: dict[str, str]
+) -> Iterator[tuple[str | None, str, list[RunCapture]]]:
+    """Groups that are one run unless a rank repeats: their name if it is not their files', the reason, and they."""
     joined: set[RunCapture] = set()
-    for name, group in joined_by_content([c for c in captures if "run" not in c.lead.placed.labels]):
+    for name, group in joined_by_content([capture for capture in captures if "run" not in capture.entry.labels]):
         joined.update(group)
         yield name, "other processes of one job at one time, under names that differ by host or process", group
-    for group in grouped((c for c in captures if c not in joined), lambda capture: keys[capture.lead.placed.uri]):
-        if label := group[0].lead.placed.label("run"):
+    for group in grouped((c for c in captures if c not in joined), lambda capture: names[capture.entry.key]):
+        if label := group[0].entry.label("run"):
             yield label, "the same run label", group
             continue
         for same in _agreeing(group):
@@ -158,7 +204,7 @@ def _agreeing(namesakes: list[RunCapture]) -> Iterator[list[RunCapture]]:
         return capture.lead.about.is_whole_job or not any(r.naming.is_placed for r in capture.renderings)
 
     def written(capture: RunCapture) -> tuple[float, float]:
-        return capture.lead.placed.report.modified, capture.lead.placed.report.modified
+        return capture.entry.report.modified, capture.entry.report.modified
 
     yield from ([capture] for capture in namesakes if stands_alone(capture))
     joinable = [capture for capture in namesakes if not stands_alone(capture)]
@@ -169,5 +215,45 @@ def _agreeing(namesakes: list[RunCapture]) -> Iterator[list[RunCapture]]:
             # Process ids never repeat, so only when a host wrote them tells two submissions' files apart.
             by_pid = all(c.is_compared and c.lead.naming.mark and not c.period for c in group)
             hosts = grouped(group, lambda capture: capture.host) if by_pid else []
-            has_pause = any(len(at_one_time(own, period=written)) > 1 for own in hosts)
+            has_pause = any(len(at_one_time(on_host, period=written)) > 1 for on_host in hosts)
             yield from at_one_time(group, period=written) if has_pause else [group]
+
+
+def _add_logs(runs: Sequence[Run], logs: Sequence[RunCapture]) -> Iterator[Run]:
+    """Places the runs' ranks, and adds each log to the run that it is linked to. Yields the runs of the other logs."""
+    holders = {(rendering.entry.key, rendering.position): run for run in runs for rendering in run.renderings}
+    for run in runs:
+        for capture, ranks in run.ranks.items():
+            _place_as_logged(capture, ranks)
+    for group in grouped(by_importance(logs), lambda log: log.entry.anchor or log.key):
+        first, logged = group[0], {log: _logged_ranks(log) for log in group}
+        if first.entry.anchor and first.entry.anchor in holders:
+            holders[first.entry.anchor].ranks.update(logged)
+        else:
+            name = first.entry.label("run") or first.lead.naming.name
+            yield Run.of(digest_of(first.entry.report_id), name, logged, "logs of one launch")
+
+
+def _place_as_logged(capture: RunCapture, ranks: Sequence[Rank]) -> None:
+    for position, index, logged in next((link.placements for link in capture.entry.links if link.placements), ()):
+        if position == capture.lead.position and index < len(ranks):
+            rank, host = ranks[index], Rank.on_host(logged.node)
+            rank.node, rank.pod = rank.node or host.node, rank.pod or host.pod
+            rank.pci_bus_id = rank.pci_bus_id or logged.pci_bus_id
+            if rank.rank_origin == "inferred":
+                rank.rank, rank.rank_origin = logged.rank, "content"
+
+
+def _logged_ranks(log: RunCapture) -> list[Rank]:
+    """A log holds other hosts' lines, so its path places no rank. A label does, if the log names one host."""
+    about, label = log.lead.about, log.entry.labels.get("node")
+    is_meant = label and (label.origin in EXPLICIT or f"={label.value}/" in log.entry.uri)
+    labelled = label.value if label and is_meant and len(hosts_of(about)) == 1 else None
+    ranks = []
+    for process in about.processes:
+        host = Rank.on_host(process.node)
+        node = process.node and (labelled or host.node)
+        ranks.append(
+            Rank(node, host.pod, process.rank, "content", process.pid, process.device, pci_bus_id=process.pci_bus_id)
+        )
+    return ranks or [Rank(None)]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import IO, Any, cast
+from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
@@ -129,10 +130,6 @@ class _Inflated(io.RawIOBase):
         except (EOFError, igzip.BadGzipFile, IsalError, zstd.ZstdError) as error:
             content.damage = f"the compressed file is cut or damaged ({error})"
             self._read, data = (lambda _: b""), b""
-        if self._position < content.earlier_size <= self._position + len(data):
-            earlier = self._hash.copy()
-            earlier.update(data[: content.earlier_size - self._position])
-            content.earlier_hash = earlier.hexdigest()
         self._hash.update(data)
         self._position += len(data)
         if self._position > content.limits.inflated_bytes:
@@ -156,17 +153,15 @@ class Content:
         opener: Opener,
         size: int,
         limits: Limits | None = None,
-        earlier_size: int = 0,
+        timezone: ZoneInfo | None = None,
     ) -> None:
         self._opener = opener
         self.size = size  # as stored
         self.limits = limits or Limits()
+        self.timezone = timezone or ZoneInfo("UTC")  # of the times in it that state no zone
         self.is_compressed = False
         self.damage: str | None = None
         self.measured: tuple[str, int] | None = None  # hash and inflated size, once a pass has reached the end
-        # The hash of the first `earlier_size` bytes tells a file that grew from one that was overwritten.
-        self.earlier_size = earlier_size
-        self.earlier_hash: str | None = None
 
     @classmethod
     def of(cls, data: bytes, limits: Limits | None = None) -> "Content":

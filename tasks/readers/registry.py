@@ -32,5 +32,5 @@ READERS: dict[str, Reader] = {name: import_module(f".{name}", __package__).READE
 READERS |= {reader.format: reader for reader in plugged_in("fleetprof.readers", Reader)}
 
 _PLUGGED_FACTS = tuple(facts for reader in READERS.values() for facts in reader.facts)
-PUBLISHED_FACTS = (*tables.PUBLISHED_FACTS, *_PLUGGED_FACTS)
+PUBLISHED_FACTS = (*tables.PUBLISHED_FACTS, *(facts for facts in _PLUGGED_FACTS if not facts.is_internal))
 FACTS = tables.FACTS | {facts.name: facts for facts in _PLUGGED_FACTS}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..dataset.manifest import KnownId, Resolution
 from ..display import printable
-from ..errors import WrongCall
+from ..errors import UsageError
 from ..storage.store import Store
 from .listing import Finding, read_findings
 
@@ -19,9 +19,9 @@ def resolution_of(store: Store, finding_id: str, note: str | None, is_accepted: 
     """With the finding's headline."""
     finding = next((finding for finding in read_findings(store) if finding["finding_id"] == finding_id), None)
     if finding is None or not finding["is_open"]:
-        raise WrongCall(f"no open finding has the id {finding_id!r}: `fleetprof findings` lists them")
+        raise UsageError(f"no open finding has the id {finding_id!r}: `fleetprof findings` lists them")
     if is_accepted and finding["kind"] != "regression":
-        raise WrongCall(f"--accept is for regressions, and {finding_id} is of the kind {finding['kind']}")
+        raise UsageError(f"--accept is for regressions, and {finding_id} is of the kind {finding['kind']}")
     resolution = Resolution(
         **_references(store, [finding])[0],
         is_accepted=is_accepted,

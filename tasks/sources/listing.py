@@ -26,6 +26,7 @@ class Listing:
     source: Source
     files: list[SourceFile] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    root: str = ""  # the source's URI without links to folders, as its files' URIs begin
 
 
 def list_sources(sources: Sequence[Source], dataset: Location | None, access: Access) -> list[Listing]:
@@ -41,6 +42,7 @@ def _list(source: Source, dataset: Location | None, access: Access) -> Listing:
     try:
         with closing(backend_for(location.server, access)) as backend:
             root = backend.resolve(location.path)
+            listing.root = location.at(root).uri
             for item in backend.walk(root):
                 if isinstance(item, StorageError):
                     listing.errors.append(str(item))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..errors import WrongCall
+from ..errors import UsageError
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?P<server>[^/]*)(?P<path>.*)", re.DOTALL)
 _SSH_SERVER = re.compile(r"(?:(?P<user>[^@]+)@)?(?P<host>\[[0-9a-fA-F:]+\]|\w[\w.-]*)(?::(?P<port>\d{1,5}))?")
@@ -61,9 +61,9 @@ def locate(text: str, may_hang: bool = False) -> Location:
     """
     refuse_credentials(text)
     if not text or "\0" in text:
-        raise WrongCall(f"{text!r} is not a path")
+        raise UsageError(f"{text!r} is not a path")
     if _CHAIN.match(text):
-        raise WrongCall(f"{text}: URLs cannot be chained with '::'; give the last one alone")
+        raise UsageError(f"{text}: URLs cannot be chained with '::'; give the last one alone")
     url = _URL.fullmatch(text)
     if url is None:
         return _local(text, may_hang)
@@ -79,7 +79,7 @@ def locate(text: str, may_hang: bool = False) -> Location:
         return Location(Server(scheme, url["server"]), unquote(path, errors="surrogateescape"))
     if scheme not in ("s3", "sftp", *WEB) and _is_known_to_fsspec(scheme):
         return Location(Server(scheme, url["server"]), path)
-    raise WrongCall(
+    raise UsageError(
         f"{text}: expected a path, s3://BUCKET/PREFIX, sftp://[USER@]HOST[:PORT]/PATH or another URL that fsspec knows"
     )
 
@@ -88,9 +88,9 @@ def refuse_credentials(text: str) -> None:
     """URLs are stored and logged, so one that may hold a secret is refused, and not repeated."""
     cure = "give it without, and keep credentials in the environment, an SSH agent or a key file"
     if _PASSWORD.search(text) or any(scheme.lower() not in _NAMES_BEFORE_AT for scheme in _USER.findall(text)):
-        raise WrongCall(f"a URL holds a password or a token: {cure}")
+        raise UsageError(f"a URL holds a password or a token: {cure}")
     if _QUERY.search(text):
-        raise WrongCall(f"a URL has a query, which may hold a signature or a token: {cure}")
+        raise UsageError(f"a URL has a query, which may hold a signature or a token: {cure}")
 
 
 def _is_known_to_fsspec(scheme: str) -> bool:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import NotFound, StorageError, WrongCall
+from ..errors import NotFound, StorageError, UsageError
 from .backend import Access, Backend, Listed, Result
 from .local import LocalBackend, naming
 from .location import Location
@@ -159,4 +159,4 @@ def open_store(location: Location, access: Access) -> Store:
         return LocalStore(location, access)
     if location.server.scheme == "s3":
         return S3Store(location, access)
-    raise WrongCall(f"{location}: a dataset is a folder or an s3:// prefix")
+    raise UsageError(f"{location}: a dataset is a folder or an s3:// prefix")

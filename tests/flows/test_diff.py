@@ -5,7 +5,7 @@ import pytest
 
 import fleetprof
 from fleetprof.flows.diffing import print_diff
-from fleetprof.tasks.errors import WrongCall
+from fleetprof.tasks.errors import UsageError
 from support.host_traces import Trace
 from support.pipeline import ingest, select
 
@@ -79,5 +79,5 @@ def test_names_stay_text(root, capsys):
 
 @pytest.mark.parametrize(("name", "cause"), [("in", "holds 2 runs"), ("absent", "needs --dataset")])
 def test_what_is_not_one_run_is_refused(root, name, cause):
-    with pytest.raises(WrongCall, match=cause):
+    with pytest.raises(UsageError, match=cause):
         fleetprof.diff(root / name, root / name)

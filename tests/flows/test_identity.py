@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fleetprof.flows.host_maps import read_host_maps
-from fleetprof.tasks.errors import WrongCall
+from fleetprof.tasks.errors import UsageError
 from fleetprof.tasks.extract import batch
 from fleetprof.tasks.serve.query.output import query_table
 from support.command import fleetprof
@@ -67,7 +67,7 @@ def test_a_map_as_people_save_it(tmp_path, text):
     ],
 )
 def test_a_map_that_is_ambiguous_says_why(tmp_path, text, complaint):
-    with pytest.raises(WrongCall, match=f"m.csv.*{complaint}"):
+    with pytest.raises(UsageError, match=f"m.csv.*{complaint}"):
         read_host_maps(str(put(tmp_path / "m.csv", text)), None)
 
 
@@ -109,7 +109,7 @@ def test_preview_shows_the_tree_from_the_start_of_a_large_trace_and_writes_nothi
     before = sorted(tmp_path.rglob("*"))
     printed = fleetprof("preview", tmp_path / "in", "--workers", 1, cwd=tmp_path).stdout
     for expected in (
-        "/in/train  (1 run",
+        "job in/train  (1 run; named by its path without a number of five digits or more)",
         "2026-03-01, from its content; 2 of 2 ranks",
         "node gpu-1: rank 1 (content)",
         "2 jobs, 2 runs",

@@ -2,7 +2,7 @@ import pytest
 
 from fleetprof.flows.request import Options, request_for
 from fleetprof.flows.settings import load_fleet
-from fleetprof.tasks.errors import WrongCall
+from fleetprof.tasks.errors import UsageError
 from support.reports import put
 
 VALID = 'dataset = "out"\n[[sources]]\npath = "in"\n'
@@ -28,7 +28,7 @@ VALID = 'dataset = "out"\n[[sources]]\npath = "in"\n'
     ],
 )
 def test_a_wrong_key_is_named_and_no_secret_is_echoed(tmp_path, text, complaint):
-    with pytest.raises(WrongCall, match=complaint) as refusal:
+    with pytest.raises(UsageError, match=complaint) as refusal:
         load_fleet(str(put(tmp_path / "fleet.toml", text)))
     assert "fleet.toml" in str(refusal.value)
     assert "hunter2" not in str(refusal.value)

@@ -5,7 +5,7 @@ import numpy as np
 import safetensors.numpy
 
 from fleetprof.tasks.derive.model_bytes import model_tables
-from fleetprof.tasks.extract.report import tensor_digest
+from fleetprof.tasks.identity.reports import tensor_digest
 
 
 def safetensors_file(shapes, metadata=None, dtype=np.float16):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from fleetprof.tasks.dataset import build, slices
+from fleetprof.tasks.dataset import build, build_parts
 from fleetprof.tasks.storage.lock import LOCK
 from fleetprof.tasks.storage.store import LocalStore, S3Store
 
@@ -62,7 +62,7 @@ def stopped_copies(place, stride, start, work):
     source = store_of(start)
     contents = {name: source.read(name) for name in source.files() if name != LOCK}
     with pytest.MonkeyPatch.context() as patch:
-        for module in (build, slices):
+        for module in (build, build_parts):
             patch.setattr(module, "derive", _remembering(module.derive))
         patch.setattr("os.fsync", lambda _: None)  # Only a power cut would miss it.
         for write in itertools.count(0, stride):

@@ -10,7 +10,7 @@ from fleetprof.flows.pipeline import run_pipeline
 from fleetprof.flows.progress import Progress
 from fleetprof.flows.request import Options, Request, request_for
 from fleetprof.schemas import operations
-from fleetprof.tasks.dataset.selection import Selection
+from fleetprof.tasks.dataset.forget import ForgetFilter
 from fleetprof.tasks.dataset.verify import verify
 from fleetprof.tasks.derive.registry import TABLES
 from fleetprof.tasks.serve.report.deliver import closing_words
@@ -51,7 +51,7 @@ def ingest(sources, out, pool=None, request=None, **options):
 
 
 def forget(out, **selection):
-    request = Request("forget", locate(str(out)), to_forget=Selection(**selection))
+    request = Request("forget", locate(str(out)), to_forget=ForgetFilter(**selection))
     return run_pipeline(request, Progress(), workers=InlineWorkers())
 
 

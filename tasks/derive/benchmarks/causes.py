@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ....schemas.benchmarks import BENCHMARK_CAUSES, BENCHMARK_RESULTS, ECC_ERROR, NVLINK_ERROR
-from ...identity.captures import grouped
+from ...groups import grouped
 from ..derivation import Derivation
 from ..suspects import FALSE_ALARMS, Trial, bad_nodes, chance_of
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...identity.captures import grouped
+from ...groups import grouped
 from ...sql import sql
 from .evidence import Row, Symptom
 

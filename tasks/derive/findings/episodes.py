@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
-from ...identity.captures import grouped
+from ...groups import grouped
 from .evidence import HEALTHY_RUNS_TO_CLOSE, Episode, Pass, Symptom, end_of
 
 _NEVER = datetime.max.replace(tzinfo=UTC)

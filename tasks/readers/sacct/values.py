@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from ...errors import WrongCall
+from ...errors import UsageError
 from ...sources.sources import MAX_NODES, expand_nodes
 from ..placement import moment_at
 
@@ -82,5 +82,5 @@ def hosts(text: str) -> list[str]:
         raise ValueError("not a node list")
     try:
         return expand_nodes(text) if "[" in text else text.split(",")
-    except WrongCall as error:
+    except UsageError as error:
         raise ValueError("not a node list") from error

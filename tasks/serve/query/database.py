@@ -11,11 +11,11 @@ import duckdb
 from ....schemas.ddl import duckdb_type, quoted
 from ....schemas.declare import RUN_DATE, Table
 from ...dataset.manifest import Manifest, read_manifest
+from ...dates import is_plausible
 from ...derive.derivation import Derivation, derive
 from ...derive.registry import DERIVATIONS, TABLES
 from ...display import printable
 from ...errors import StorageError
-from ...identity.run_dates import is_plausible
 from ...sql import connect
 from ...storage.backend import Listed
 from ...storage.store import Store

@@ -16,7 +16,7 @@ import pyarrow as pa
 from rich.cells import cell_len
 
 from ...display import counted, printable
-from ...errors import WrongCall
+from ...errors import UsageError
 from ...storage.store import Store
 from .database import mentioned, one_line, open_database, unreadable
 from .files import PROTOCOL
@@ -52,17 +52,17 @@ def _explained(store: Store) -> Iterator[None]:
     try:
         yield
     except duckdb.PermissionException as error:
-        raise WrongCall("a query can only read the dataset's tables: redirect its output to save it") from error
+        raise UsageError("a query can only read the dataset's tables: redirect its output to save it") from error
     except BrokenPipeError:
         raise
     except (duckdb.Error, pa.ArrowException, OSError, OverflowError, UnicodeError) as error:
         is_files_fault = f"{PROTOCOL}://" in str(error) or _STORAGE_ERRORS.search(str(error))
-        raise (unreadable(store, error) if is_files_fault else WrongCall(one_line(error))) from error
+        raise (unreadable(store, error) if is_files_fault else UsageError(one_line(error))) from error
 
 
 def _result(store: Store, sql: str) -> duckdb.DuckDBPyRelation | None:
     if not sql.strip(" \t\r\n;"):
-        raise WrongCall("the query is empty: try SHOW TABLES")
+        raise UsageError("the query is empty: try SHOW TABLES")
     if not _LISTS_TABLES.search(sql):
         with suppress(duckdb.CatalogException):  # With every table in view, DuckDB can suggest the one that was meant.
             return open_database(store, needed=mentioned(sql)).sql(sql)

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Literal
 
-from ...errors import StorageError, WrongCall
+from ...errors import StorageError, UsageError
 from ...storage.local import naming
 from ...storage.location import Location
 from ...storage.store import Store
@@ -16,10 +16,10 @@ def deliver_report(store: Store, out: Location, since: date | None, until: date 
     from .page import render_report
 
     if not out.is_local and out.server.scheme != "s3":
-        raise WrongCall(f"{out}: a report goes to a file or to s3://")
+        raise UsageError(f"{out}: a report goes to a file or to s3://")
     with naming(out):
         if not out.path.strip("/") or (out.is_local and Path(out.path).is_dir()):
-            raise WrongCall(f"{out} is a folder: name a file, such as {str(out).rstrip('/')}/report.html")
+            raise UsageError(f"{out} is a folder: name a file, such as {str(out).rstrip('/')}/report.html")
     page = render_report(store, since, until).encode()
     if out.is_local:
         with naming(out):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection as Database
 
-from ...display import byte_size, counted, duration, percent, printable, shortened
+from ...display import byte_size, counted, duration, job_title, percent, printable, shortened
 from ...storage.store import Store
 from ..query.database import blaming_files, open_database, rows_of
 from ..query.views import EVIDENCE_DAYS
@@ -62,7 +62,7 @@ def _allreduce(database: Database) -> Iterator[Note]:
     """
     for row in rows_of(database, query):
         headline = (
-            f"All-reduce varies most in job {shortened(row['job'])}, on {row['run_date']}: by "
+            f"All-reduce varies most in job {job_title(row['job'])}, on {row['run_date']}: by "
             f"{percent(row['within_cv'])} of its {duration(row['mean_ns'])} mean"
             f"{' (estimated)' if row['is_estimated'] else ''}{', but ' + row['note'] if row['note'] else ''}."
         )

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from fleetprof.tasks.dataset import build_part, parts
+from fleetprof.tasks.dataset import build_parts, parts
 from fleetprof.tasks.dataset.commit import Dataset
 from fleetprof.tasks.derive import registry
 from fleetprof.tasks.errors import Conflict, PipelineError, StorageError
@@ -29,15 +29,15 @@ def clean_rows(source):
 
 def breaking(monkeypatch, name, is_hit):
     """Makes the derivation of that name raise for inputs that `is_hit`."""
-    own = next(derivation for derivation in registry.DERIVATIONS if derivation.name == name)
+    sound = next(derivation for derivation in registry.DERIVATIONS if derivation.name == name)
 
     def function(*tables, **options):
         if is_hit(*tables):
             raise OverflowError("too large")
-        return own.function(*tables, **options)
+        return sound.function(*tables, **options)
 
-    broken = dataclasses.replace(own, function=function)
-    monkeypatch.setattr(registry, "DERIVATIONS", [broken if each is own else each for each in registry.DERIVATIONS])
+    broken = dataclasses.replace(sound, function=function)
+    monkeypatch.setattr(registry, "DERIVATIONS", [broken if each is sound else each for each in registry.DERIVATIONS])
 
 
 @pytest.mark.parametrize("late", ["other/rank0.csv", "job/rank4.csv"])
@@ -167,7 +167,7 @@ def test_rows_that_move_between_parts_wait_until_both_can_be_built(source, out, 
     monkeypatch.setattr(parts, "_PART_BYTES", 1)
     put(source / "moves/x.csv", summary(), "2026-03-01T12:00")
     ingest(source, out)
-    before, stage_unit = all_rows(out), build_part.stage_written
+    before, stage_unit = all_rows(out), build_parts.stage_written
     put(source / "moves/fleetprof.json", '{"date": "2026-03-05"}')
 
     def failing(store, unit, *tables):
@@ -176,7 +176,7 @@ def test_rows_that_move_between_parts_wait_until_both_can_be_built(source, out, 
         return stage_unit(store, unit, *tables)
 
     with monkeypatch.context() as patch, pytest.raises(PipelineError, match="no space left"):
-        patch.setattr(build_part, "stage_written", failing)
+        patch.setattr(build_parts, "stage_written", failing)
         ingest(source, out)
     assert all_rows(out) == before
     ingest(source, out)

@@ -9,7 +9,7 @@ import io
 import pyarrow.parquet as pq
 import pytest
 
-from fleetprof.schemas import findings, operations
+from fleetprof.schemas import operations
 from fleetprof.schemas.tables import TABLES
 from fleetprof.tasks.serve.query.output import run_query
 from fleetprof.tasks.serve.query.views import VIEWS
@@ -45,7 +45,10 @@ def test_its_rows_can_be_derived_again_from_its_stored_facts(kept):
         if file.parts[-3] not in logs:
             file.unlink()
     assert repair(kept).failure is None
-    after, judgements = counts(kept), {table.name for table in findings.TABLES}  # These follow today's detectors.
+    after, judgements = (
+        counts(kept),
+        {"findings", "finding_runs", "symptoms", "passed_checks"},
+    )  # These follow today's detectors.
     assert {name: after[name] for name in before if name not in judgements and after[name] != before[name]} == {}
     assert (after["findings"] >= before["findings"], problems(kept)) == (True, [])
     assert select(kept, "SELECT is_open FROM findings WHERE subject = 'gpu-06'") == [(False,)]

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
-from fleetprof.tasks.dataset import build_part, parts, plan
-from fleetprof.tasks.extract.report import Report, StoredAt
-from fleetprof.tasks.identity.placed import Placed
+from fleetprof.tasks.dataset import build_parts, parts, plan
+from fleetprof.tasks.identity.entries import Entry
+from fleetprof.tasks.identity.reports import PackSlice, Report
 from fleetprof.tasks.options import HostMaps, KernelPattern, Rules, Thresholds
 from support.faults import Killed, killed_at_write
 from support.pipeline import InlineWorkers, all_rows, forget, ingest, problems, select
@@ -46,10 +46,13 @@ class History(RuleBasedStateMachine):
         self.source.mkdir()
         self.files, self.ingested, self.clock = {}, set(), 0
         self.forgotten, self.rules = set(), Rules()
+        self.deleted_contents = set()  # Written anew, such a file would count as moved.
 
     def write(self, name, content):
-        if name in self.forgotten:
+        """A file is only touched or grows. `LogHistory` overwrites, truncates and rotates them."""
+        if name in self.forgotten or content in self.deleted_contents:
             return
+        content = self.files.get(name, (content,))[0]
         self.clock += 1
         self.files[name] = content, f"2026-03-05T10:00:{self.clock:02d}"
         self.ingested.discard(name)
@@ -68,9 +71,26 @@ class History(RuleBasedStateMachine):
         self.write(f"night/rank{rank}.json", trace(rank, "2026-03-02T00:00:01" if rank else "2026-03-01T23:59:59"))
 
     @precondition(lambda self: any(name[0] == "2" for name in self.files))
-    @rule(data=st.data(), content=CONTENTS)
-    def change(self, data, content):
-        self.write(data.draw(st.sampled_from(sorted(name for name in self.files if name[0] == "2"))), content)
+    @rule(data=st.data())
+    def grow(self, data):
+        name = data.draw(st.sampled_from(sorted(name for name in self.files if name[0] == "2")))
+        content = self.files[name][0]
+        if isinstance(content, str) and (self.source / name).exists():
+            self.files[name] = content + "\n" * (self.clock + 1), None
+            self.write(name, self.files[name][0])
+
+    @rule(day=DAYS, folder=st.sampled_from(["a", "b", "job"]))
+    def move(self, day, folder):
+        names = [name for name in self.files if name.startswith(f"{day}/{folder}/")]
+        if names and not self.deleted_contents and not self.forgotten:
+            self.rerun("", False)
+            for name in names:
+                moved = name.replace("/", f"/done{self.clock}/", 1)
+                self.files[moved] = self.files.pop(name)
+                put(self.source / moved, *self.files[moved])
+                (self.source / name).unlink()
+            self.clock += 1
+            self.rerun("", False)
 
     @rule(node=st.sampled_from(["node_1", "node_2"]), write=st.integers(0, 60))
     def forget(self, node, write):
@@ -88,7 +108,10 @@ class History(RuleBasedStateMachine):
     @precondition(lambda self: self.ingested)
     @rule(data=st.data())
     def delete(self, data):
-        (self.source / data.draw(st.sampled_from(sorted(self.ingested)))).unlink(missing_ok=True)
+        self.rerun("", False)
+        if (name := data.draw(st.sampled_from(sorted(self.ingested)))) in self.files:
+            (self.source / name).unlink(missing_ok=True)
+            self.deleted_contents.add(self.files[name][0])
 
     @rule(write=st.integers(0, 120))
     def crash(self, write):
@@ -107,7 +130,8 @@ class History(RuleBasedStateMachine):
         for name, (content, modified) in self.files.items():
             put(self.source / name, content, modified)
         ingest(self.source, self.root / "clean", request={"rules": self.rules})
-        assert all_rows(self.out) == all_rows(self.root / "clean")
+        ids = ("report_id", "run_id")  # A report that moves keeps its id.
+        assert all_rows(self.out, without=ids) == all_rows(self.root / "clean", without=ids)
         assert problems(self.out) == []
         shutil.rmtree(self.root)
 
@@ -139,7 +163,7 @@ def test_dates_derived_together_or_in_slices_and_shards_give_the_same_rows(sourc
         gemm_ns = (1000 + job + day) * (2 if day > 6 else 1)
         put(source / f"2026-03-0{day}/team={'abc'[job]}/node_{job}/p.csv", by_process([gemm_ns, gemm_ns + 3]))
     ingest(source, tmp_path / "together")
-    for module in (plan, build_part):
+    for module in (plan, build_parts):
         monkeypatch.setattr(module, "WEIGHT_AT_ONCE", 170_000)
     monkeypatch.setattr(plan, "_ROWS_PER_SHARD", 20)
     ingest(source, tmp_path / "apart")
@@ -153,8 +177,8 @@ def test_dates_derived_together_or_in_slices_and_shards_give_the_same_rows(sourc
 def test_a_date_never_has_more_than_64_parts_and_no_family_moves(arrivals):
     reports, later = [], {}
     for count, size in arrivals:
-        report = Report("", 0, 0, "", "ok", 0, facts=StoredAt("", 0, 0, 0, "", size))
-        reports += [Placed(report, {}, None, "", family=str(len(reports) + number)) for number in range(count)]
+        report = Report("", 0, 0, "", "ok", 0, facts=PackSlice("", 0, 0, 0, "", size))
+        reports += [Entry(report, {}, None, "", family=str(len(reports) + number)) for number in range(count)]
         earlier, later = later, parts.assign_parts(reports, later, 0)
         assert earlier.items() <= later.items()
         assert len(later) == len(reports)

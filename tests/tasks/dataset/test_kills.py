@@ -7,9 +7,9 @@ from functools import partial
 
 import pytest
 
-from fleetprof.flows import ingesting
 from fleetprof.tasks.dataset import parts
 from fleetprof.tasks.dataset.catalog import Catalog
+from fleetprof.tasks.extract import record
 from support.faults import Killed, killed_at_write, stopped_copies
 from support.fleets import unpacked
 from support.pipeline import all_rows, forget, ingest, problems, select, store_of
@@ -110,7 +110,7 @@ def test_a_backfill_keeps_what_it_had_read_and_logs_the_interruption(source, out
             raise Killed
         return save(catalog, *arguments)
 
-    monkeypatch.setattr(ingesting, "_FIRST_COMMIT_FILES", 20)
+    monkeypatch.setattr(record, "_FIRST_COMMIT_FILES", 20)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Catalog, "save", killed_at_second_commit)
         ingest(source, out)

@@ -23,7 +23,8 @@ def months(out):
 def march(source, out):
     for day in (*(f"2026-03-{number}" for number in range(20, 29)), "2026-04-01"):
         night(source, day, "secret", slow_ns=1600)
-        night(source, day, "search")
+        if day != "2026-03-27":
+            night(source, day, "search")
     ingest(source, out)
     assert b"secret" in months(out)
 

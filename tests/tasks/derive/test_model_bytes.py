@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fleetprof.schemas.models import LAYER_BYTES, MODEL_BYTES
 from fleetprof.tasks.derive.model_bytes import model_tables
-from fleetprof.tasks.extract.report import tensor_digest
+from fleetprof.tasks.identity.reports import tensor_digest
 from fleetprof.tasks.readers.contract import Shard
 from fleetprof.tasks.readers.tensors import checkpoint_tensor, tensor_table
 from support.checkpoints import decoder_shapes

@@ -7,7 +7,6 @@ from datetime import date
 
 import pytest
 
-from fleetprof.flows.reading import read_batch
 from fleetprof.tasks.extract import batch
 from fleetprof.tasks.options import KernelPattern, Limits, Rules, Thresholds
 from fleetprof.tasks.readers.registry import READERS
@@ -61,11 +60,11 @@ def test_a_night_with_nothing_new_opens_no_report_and_rewrites_no_table(source, 
     assert select(out, "SELECT files_read FROM pipeline_runs ORDER BY started_at") == [(1,), (0,)]
 
 
-def test_a_changed_file_replaces_its_rows_on_the_same_date_and_adds_on_another(source, out):
+def test_an_overwritten_file_is_a_new_report_and_the_old_rows_stay(source, out):
     for gemm, modified in ((1000, "2026-03-01T01:00"), (2000, "2026-03-01T02:00"), (3000, "2026-03-02T01:00")):
         put(source / "latest.csv", summary(gemm), modified)
         ingest(source, out)
-    assert gemm_times(out) == [("2026-03-01", 200_000), ("2026-03-02", 300_000)]
+    assert gemm_times(out) == [("2026-03-01", 100_000), ("2026-03-01", 200_000), ("2026-03-02", 300_000)]
 
 
 @pytest.mark.parametrize("kept", [0, 0.7, 1])
@@ -114,7 +113,7 @@ def test_a_late_rank_joins_its_run_after_the_others_files_are_gone(source, out):
 def test_labels_stay_until_a_call_gives_others(source, out):
     file = put(source / "x.csv", summary(), "2026-03-01")
     ingest(source, out, labels={"team": "a", "date": "2026-01-01"})
-    put(file, summary(2000), "2026-03-02")
+    put(file, summary() + "\n", "2026-03-02")
     ingest(source, out)
     assert select(out, "SELECT run_date::TEXT, value FROM run_labels") == [("2026-01-01", "a")]
     ingest(source, out, labels={"team": "b"})
@@ -186,7 +185,7 @@ def test_new_labels_patterns_and_thresholds_read_no_source_and_rewrite_only_thei
 
 class DyingWorkers(InlineWorkers):
     def map(self, task, items):
-        if task.func is read_batch:
+        if task.func is batch.extract_batch:
             return [(item, WorkerDied()) for item in items]
         return super().map(task, items)
 

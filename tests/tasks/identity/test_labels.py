@@ -1,9 +1,8 @@
 import pytest
 
-from fleetprof.tasks.errors import WrongCall
-from fleetprof.tasks.identity.ids import job_of
-from fleetprof.tasks.identity.labels import outside_labels
-from fleetprof.tasks.identity.layout import layout_pattern
+from fleetprof.tasks.errors import UsageError
+from fleetprof.tasks.identity.conventions import job_name
+from fleetprof.tasks.identity.labels import layout_pattern, outside_labels
 from fleetprof.tasks.labels import Given
 
 
@@ -51,7 +50,7 @@ def test_a_layout_matches_the_end_of_the_path(tail):
 
 @pytest.mark.parametrize("layout", ["no/labels/**", "{date/{run}", "{}/x"])
 def test_a_wrong_layout_is_refused(layout):
-    with pytest.raises(WrongCall, match="layout"):
+    with pytest.raises(UsageError, match="layout"):
         layout_pattern(layout)
 
 
@@ -66,4 +65,4 @@ def test_a_wrong_layout_is_refused(layout):
     ],
 )
 def test_a_job_is_the_name_without_dates(name, job):
-    assert job_of(name) == job
+    assert job_name(name).name == job

@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetprof.tasks.extract.report import Outline, Report, Totals
+from fleetprof.tasks.display import job_titles
 from fleetprof.tasks.identity import advice
-from fleetprof.tasks.identity.families import place
+from fleetprof.tasks.identity.conventions import job_name
+from fleetprof.tasks.identity.entries import Entry
 from fleetprof.tasks.identity.hosts import is_pod
-from fleetprof.tasks.identity.ids import job_of
-from fleetprof.tasks.identity.placed import Placed
-from fleetprof.tasks.identity.runs import name_nodes, runs_of
+from fleetprof.tasks.identity.identify import identify
+from fleetprof.tasks.identity.reports import Outline, Report, Totals
+from fleetprof.tasks.identity.runs import runs_of
 from fleetprof.tasks.labels import Given
 from fleetprof.tasks.options import HostMaps
 from fleetprof.tasks.readers.contract import About, Process
@@ -29,21 +30,19 @@ def capture(path, rank=None, host=None, pid=None, at=START, world=4, layout=None
     report = Report(
         f"file:///p/{path}", 1, START.timestamp(), "", "ok", 0, Given(layout=layout), format=form, captures=(outline,)
     )
-    return Placed.of(report)
+    return Entry.of(report)
 
 
 def runs(reports):
-    found = runs_of(place(reports))
+    found = [run for entries in identify(list(reports)).values() for run in runs_of(entries)]
     for run in found:
-        name_nodes(run, HostMaps())
+        run.name_nodes(HostMaps())
     return found
 
 
 def placements(reports):
     """Of each run: its job, and each rank's node."""
-    return sorted(
-        (run.job, sorted((r.rank, r.node) for own in run.ranks.values() for r in own)) for run in runs(reports)
-    )
+    return sorted((run.job, sorted((r.rank, r.node) for r in run.all_ranks)) for run in runs(reports))
 
 
 JOBS = [
@@ -93,7 +92,7 @@ def test_generated_layouts(seed):
                 "hash": f"{draw.getrandbits(64):016x}",
                 "at": START + timedelta(hours=turn),
             }
-            own = []
+            of_run = []
             for rank in range(4):
                 host, at = (
                     hosts.format(10 + number * 4 + turn * 2 + rank // 2),
@@ -103,11 +102,11 @@ def test_generated_layouts(seed):
                 path = layout.format(
                     job=job, host=host, index=rank // 2, rank=rank, local=rank % 2, pid=pid, ns=ns, **submission
                 )
-                own.append(capture(path, rank, host if states_host else None, at=at))
-            reports += own
-            wanted.add((job, frozenset(placed.uri for placed in own)))
+                of_run.append(capture(path, rank, host if states_host else None, at=at))
+            reports += of_run
+            wanted.add((job, frozenset(entry.uri for entry in of_run)))
     draw.shuffle(reports)
-    job_by_files = {frozenset(own.placed.uri for own in run.renderings): run.job for run in runs(reports)}
+    job_by_files = {frozenset(entry.uri for entry in run.entries): run.job for run in runs(reports)}
     assert set(job_by_files) == {files for _, files in wanted}, layout
     assert len({(job, job_by_files[files]) for job, files in wanted}) == len(set(job_by_files.values())) == 3, layout
 
@@ -207,12 +206,15 @@ def test_a_layouts_outer_labels_keep_runs_apart_and_a_job_label_names_the_job():
     [
         *(
             (f"/p/train{ending}", "/p/train")
-            for ending in ("-4812345", "/iteration_20", "/version_3", "-x7k2p", "_a3f9c1e", "/job812")
+            for ending in ("-4812345", "-4812800", "-4810000", "/iteration_20", "-x7k2p", "_a3f9c1e", "/job812")
         ),
         *(
             (kept, kept)
             for kept in (
-                "/p/seq_131072",
+                "/p/seq_131000",
+                "/p/16384",
+                "/p/1xXE9685Lx8B200",
+                "/p/train-rwkv7",
                 "/p/tp2pp4dp8",
                 "/p/qwen3-235ba22b",
                 "/p/train-mxfp8",
@@ -222,12 +224,11 @@ def test_a_layouts_outer_labels_keep_runs_apart_and_a_job_label_names_the_job():
     ],
 )
 def test_ids_go_and_settings_stay(name, job):
-    assert job_of(name) == job
+    assert job_name(name).name == job
 
 
 def sketch(run):
-    ranks = {rank.rank for own in run.ranks.values() for rank in own}
-    return advice.Sketch(run.job, run.run_date, len(ranks), 4, START, run.captures[0].key[0])
+    return advice.RunSketch(run.job, run.run_date, [rank.rank for rank in run.all_ranks], 4, START, run.entries[0].uri)
 
 
 def test_the_suggested_layout_joins_an_incomplete_run():
@@ -242,17 +243,36 @@ def test_the_suggested_layout_joins_an_incomplete_run():
     assert [(run.job, len(run.captures)) for run in runs(files(warning.split("'")[1]))] == [("train", 4)]
 
 
-@pytest.mark.parametrize("folder", ["train-{}", "train/{}"])
-def test_the_suggested_layout_makes_lone_jobs_recur(folder):
-    def found(layout=None):
-        names = enumerate(("calm-otter", "bold-heron", "wise-newt"))
-        return [
-            runs([capture(f"logs/{folder.format(name)}/rank0.json", 0, at=START + timedelta(day), layout=layout)])[0]
-            for day, name in names
-        ]
+def halves(*folders, first_ranks=(0, 2)):
+    pairs = zip(folders, first_ranks, strict=True)
+    return [capture(f"{folder}/rank{rank}.json", rank) for folder, first in pairs for rank in (first, first + 1)]
 
-    [warning] = advice.lone_jobs([sketch(run) for run in found()])
-    assert {run.job for run in found(warning.split("'")[1])} == {"train"}
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        halves("logs/train/alpha", "logs/train/beta", first_ranks=(0, 0)),
+        halves("logs/train/llama-7b", "logs/train/llama-70b"),
+        halves("logs/train/alpha", "logs/train/beta")
+        + [capture(f"logs/ads/{job}/rank{rank}.json", rank) for job in ("bert", "gpt") for rank in range(4)],
+    ],
+    ids=["the same ranks", "other sizes", "it matches other jobs too"],
+)
+def test_no_layout_is_suggested_that_would_join_different_jobs(files):
+    [warning] = advice.incomplete_runs([sketch(run) for run in runs(files)])
+    assert "--layout" not in warning
+
+
+def test_jobs_that_never_recur_are_pointed_out_with_no_layout_that_would_join_them():
+    names = enumerate(("calm-otter", "bold-heron", "wise-newt"))
+    files = [capture(f"logs/train/{name}/rank0.json", 0, at=START + timedelta(day)) for day, name in names]
+    [warning] = advice.lone_jobs([sketch(run) for run in runs(files)])
+    assert ("3 jobs such as bold-heron never recur" in warning, "--layout" in warning) == (True, False)
+
+
+def test_a_job_is_shown_by_its_telling_part():
+    jobs = ["/data/logs/llama/run", "/data/ads/bert/nsys", "/data/search/bert/nsys", "/data/gpt", "ads/dlrm"]
+    assert list(job_titles(jobs).values()) == ["llama/run", "ads/bert/nsys", "search/bert/nsys", "gpt", "ads/dlrm"]
 
 
 @pytest.mark.parametrize(

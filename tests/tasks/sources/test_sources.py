@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof.tasks.errors import WrongCall
+from fleetprof.tasks.errors import UsageError
 from fleetprof.tasks.labels import Given
 from fleetprof.tasks.sources.sources import Source, expand_nodes, nodes_in_hosts_file
 from fleetprof.tasks.storage.location import locate
@@ -16,7 +16,7 @@ def test_node_lists_expand_as_slurm_writes_them():
 
 @pytest.mark.parametrize("text", ["gpu[5-1]", "gpu[1-", "gpu[a-b]", "gpu[1-999999999]", "a[1-999]b[1-999]"])
 def test_a_wrong_node_list_is_refused(text):
-    with pytest.raises(WrongCall, match="node list"):
+    with pytest.raises(UsageError, match="node list"):
         expand_nodes(text)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fleetprof.tasks.errors import WrongCall
+from fleetprof.tasks.errors import UsageError
 from fleetprof.tasks.storage.location import locate
 from support.command import fleetprof
 from support.reports import put
@@ -41,14 +41,14 @@ def test_a_place_has_one_name(text, uri):
     ],
 )
 def test_a_url_with_a_secret_is_refused_and_not_repeated(text):
-    with pytest.raises(WrongCall, match=r"^a URL (holds a password|has a query)") as raised:
+    with pytest.raises(UsageError, match=r"^a URL (holds a password|has a query)") as raised:
         locate(text)
     assert "ter2" not in str(raised.value)
 
 
 @pytest.mark.parametrize("text", ["simplecache::s3://bucket/p", "zip://a.csv::s3://bucket/x.zip", "http:///p", "s3://"])
 def test_a_url_that_cannot_be_used_is_named(text):
-    with pytest.raises(WrongCall, match=f"^{text}: "):
+    with pytest.raises(UsageError, match=f"^{text}: "):
         locate(text)
 
 

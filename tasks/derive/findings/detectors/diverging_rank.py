@@ -1,6 +1,6 @@
 """A rank whose compiled graphs differ from its peers'. Different collectives hang a job; other kernels skew it."""
 
-from ....display import listed, shortened
+from ....display import job_title, listed, shortened
 from ..detector import Check, Detector
 from ..evidence import Episode
 
@@ -17,7 +17,7 @@ class DivergingRank(Detector):
 
     def headline(self, episode: Episode) -> str:
         ranks = sorted({symptom.rank or 0 for symptom in episode.symptoms})
-        who = f"{'Ranks' if ranks[1:] else 'Rank'} {listed(ranks)} of job {shortened(episode.first.subject)}"
+        who = f"{'Ranks' if ranks[1:] else 'Rank'} {listed(ranks)} of job {job_title(episode.first.subject)}"
         return f"{who} compiled other kernels than the rest, {episode.period}. {shortened(episode.last.detail, 300)}"
 
     def action(self, episode: Episode) -> str:

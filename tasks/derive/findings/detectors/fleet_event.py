@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from statistics import median_high
 
 from ....display import listed, natural, shortened
-from ....identity.captures import grouped
+from ....groups import grouped
 from ..detector import Detector
 from ..episodes import cleared_after
 from ..evidence import Episode, History, Symptom

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from ....display import listed
-from ....identity.captures import grouped
+from ....groups import grouped
 from ..detector import Check, NodeDetector
 from ..evidence import Episode, History, Symptom, end_of, start_of
 

@@ -1,6 +1,6 @@
 """A job that hung."""
 
-from ....display import counted, listed, shortened
+from ....display import counted, job_title, listed, shortened
 from ..detector import Check, Detector
 from ..evidence import Episode, History, Symptom
 
@@ -27,7 +27,7 @@ class Hang(Detector):
             what = OTHER_CALL if _is_the_programs(culprits) else "kept the others waiting"
             who = f"{'ranks' if ranks[1:] else 'rank'} {listed(ranks)} {what}"
         runs = counted(episode.count("run_id"), "run")
-        return f"Job {shortened(episode.first.subject)} hung in {runs}, {episode.period}: {who}."
+        return f"Job {job_title(episode.first.subject)} hung in {runs}, {episode.period}: {who}."
 
     def action(self, episode: Episode) -> str:
         if not (culprits := _latest_culprits(episode)):

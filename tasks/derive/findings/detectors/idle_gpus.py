@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from ....display import percent, shortened
+from ....display import job_title, percent
 from ..detector import Check, Detector
 from ..evidence import Episode
 
@@ -28,7 +28,7 @@ class IdleGpus(Detector):
 
     def headline(self, episode: Episode) -> str:
         share = percent(median(symptom.lost_share or 0 for symptom in episode.symptoms))
-        job, cause = shortened(episode.first.subject), _CAUSES.get(episode.last.detail or "", _UNKNOWN)[0]
+        job, cause = job_title(episode.first.subject), _CAUSES.get(episode.last.detail or "", _UNKNOWN)[0]
         return f"Job {job} leaves its GPUs idle for {share} of a step{cause}, {episode.period}."
 
     def action(self, episode: Episode) -> str:

@@ -6,7 +6,7 @@ from datetime import date
 from itertools import takewhile
 from types import MappingProxyType
 
-from ....display import duration, percent, shortened
+from ....display import duration, job_title, percent, shortened
 from ...derivation import Narrowing
 from ...regressions import BASELINE_RUNS, is_still_worse, worsening
 from ..detector import Detector
@@ -75,7 +75,7 @@ class Regression(Detector):
             when = f"was worse {episode.period}"
         else:
             when = f"regressed on {first}" if first == episode.last.seen_on else f"has been worse since {first}"
-        return f"Job {shortened(episode.first.subject)} {when}: {episode.last.detail}."
+        return f"Job {job_title(episode.first.subject)} {when}: {episode.last.detail}."
 
     def action(self, episode: Episode) -> str:
         return (

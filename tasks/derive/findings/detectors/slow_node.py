@@ -3,8 +3,8 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from ....display import counted, shortened
-from ....identity.captures import grouped
+from ....display import counted, job_title
+from ....groups import grouped
 from ..detector import Check, NodeDetector
 from ..evidence import Episode, History
 
@@ -59,7 +59,7 @@ class SlowNode(NodeDetector):
         if late := episode.of("straggler"):
             runs, last = Episode(late), late[-1]
             jobs = runs.count("job")
-            held = f"held back {jobs} different jobs" if jobs > 1 else f"held back job {shortened(last.job)}"
+            held = f"held back {jobs} different jobs" if jobs > 1 else f"held back job {job_title(last.job)}"
             rank = "" if jobs > 1 else f" (rank {last.rank})"
             cause = CAUSES.get(last.detail or "", "")
             clauses.append(f"{held}{rank} in {counted(runs.count('run_id'), 'run')}, {runs.period}{cause}")

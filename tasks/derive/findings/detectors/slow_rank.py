@@ -1,6 +1,6 @@
 """A rank that holds its job back, on a machine that no report names."""
 
-from ....display import counted, listed, shortened
+from ....display import counted, job_title, listed
 from ..detector import Check, Detector
 from ..evidence import Episode, History, Symptom
 from .slow_node import CAUSES, VERDICTS
@@ -29,7 +29,7 @@ class SlowRank(Detector):
         ranks = sorted({symptom.rank or 0 for symptom in episode.symptoms})
         runs, cause = counted(episode.count("run_id"), "run"), CAUSES.get(episode.last.detail or "", "")
         who = f"{'Ranks' if ranks[1:] else 'Rank'} {listed(ranks)}"
-        return f"{who} held back job {shortened(episode.first.subject)} in {runs}, {episode.period}{cause}."
+        return f"{who} held back job {job_title(episode.first.subject)} in {runs}, {episode.period}{cause}."
 
     def action(self, episode: Episode) -> str:
         advice = _ADVICE.get(episode.last.detail or "", "Capture a timeline: it shows what that rank does meanwhile.")

@@ -1,6 +1,6 @@
 """A job whose traffic between hosts goes over TCP sockets."""
 
-from ....display import shortened
+from ....display import job_title
 from ..detector import Check, Detector
 from ..evidence import Episode, History
 
@@ -20,7 +20,7 @@ class SocketFallback(Detector):
         return episode.last.detail != _CHOSEN
 
     def headline(self, episode: Episode) -> str:
-        job, why = shortened(episode.first.subject), f": {_CHOSEN}" if episode.last.detail else ""
+        job, why = job_title(episode.first.subject), f": {_CHOSEN}" if episode.last.detail else ""
         return f"Job {job} sends NCCL's traffic between hosts over sockets, {episode.period}{why}."
 
     def action(self, episode: Episode) -> str:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ....display import listed, shortened
-from ....identity.captures import grouped
+from ....display import job_title, listed
+from ....groups import grouped
 from ..detector import Check, Detector
 from ..episodes import cleared_after, episodes_of
 from ..evidence import Episode, History, Pass, Symptom
@@ -43,7 +43,7 @@ class UnbalancedJob(Detector):
             how = f"its rank {ranks[0]} is late on whichever node it runs"
         else:
             how = f"its ranks {listed(ranks)} are late on whichever node they run"
-        return f"Job {shortened(episode.first.subject)} is unbalanced: {how}, {episode.period}."
+        return f"Job {job_title(episode.first.subject)} is unbalanced: {how}, {episode.period}."
 
     def action(self, episode: Episode) -> str:
         return "Even out the work between its ranks, stages or batches. The hardware is not at fault."

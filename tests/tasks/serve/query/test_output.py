@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fleetprof.tasks.errors import StorageError, WrongCall
+from fleetprof.tasks.errors import StorageError, UsageError
 from fleetprof.tasks.serve.query.output import TABLE_ROWS, run_query
 from support.fleets import HOSTILE, dataset_of
 
@@ -81,7 +81,7 @@ def test_hostile_names_stay_text(store):
     ],
 )
 def test_wrong_sql_is_one_printable_line(store, sql, message):
-    with pytest.raises(WrongCall, match=message) as raised:
+    with pytest.raises(UsageError, match=message) as raised:
         printed(store, sql)
     assert str(raised.value).isprintable()
 
@@ -90,7 +90,7 @@ def test_wrong_sql_is_one_printable_line(store, sql, message):
 @pytest.mark.parametrize("name", ["part-00.parquet", "new.parquet"])
 def test_a_query_cannot_write(store, folder, name):
     before = store.files()
-    with pytest.raises(WrongCall, match="can only read"):
+    with pytest.raises(UsageError, match="can only read"):
         printed(store, f"COPY (SELECT 1) TO '{folder.format(dataset=store.location)}/{name}'")
     assert store.files() == before
 

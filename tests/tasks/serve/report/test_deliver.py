@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetprof.tasks.errors import StorageError, WrongCall
+from fleetprof.tasks.errors import StorageError, UsageError
 from fleetprof.tasks.serve.report.deliver import deliver_report
 from fleetprof.tasks.storage.backend import Access
 from fleetprof.tasks.storage.location import locate
@@ -27,7 +27,7 @@ def test_a_folder_is_refused_and_nothing_is_left(tmp_path, monkeypatch, out):
     store = dataset_of(tmp_path / "dataset")
     monkeypatch.chdir(tmp_path)
     Path("www").mkdir()
-    with pytest.raises(WrongCall, match=f"is a folder: name a file, such as .*{out}/report.html"):
+    with pytest.raises(UsageError, match=f"is a folder: name a file, such as .*{out}/report.html"):
         deliver_report(store, locate(out), None, None)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["dataset", "www"]
 

@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from ..digest import checksum
 from ..errors import NotFound
+from ..identity.reports import PackSlice
 from ..options import MIB
 from ..readers.contract import About, Capture
 from ..readers.registry import FACTS
 from ..storage.store import Store
-from .report import StoredAt
+from .manifest import OBJECTS
 
-OBJECTS = "_meta/objects"
+FACTS_LOST = "its stored facts are missing or damaged; the next run that lists the file reads it again"
 _GAP_WORTH_READING = MIB
 _LENGTH_BYTES = 8
 _CODEC = pa.Codec("zstd", compression_level=1)
@@ -33,7 +34,7 @@ class PackWriter:
         self._name = f"pack-{uuid.uuid4().hex}"
         self._data = bytearray()
 
-    def add(self, captures: Sequence[Capture]) -> StoredAt:
+    def add(self, captures: Sequence[Capture]) -> PackSlice:
         """A report's facts are its tables' streams, a list of `_Stored` and that list's length, compressed."""
         sink = pa.BufferOutputStream()
         stored = [_Stored(c.about, {name: _append(sink, rows) for name, rows in c.tables.items()}) for c in captures]
@@ -45,9 +46,9 @@ class PackWriter:
         in_memory = sum(
             rows.nbytes + _BYTES_A_ROW_GAINS * len(rows) for capture in captures for rows in capture.tables.values()
         )
-        return StoredAt(self._name, len(self._data) - len(data), len(data), len(inflated), checksum(data), in_memory)
+        return PackSlice(self._name, len(self._data) - len(data), len(data), len(inflated), checksum(data), in_memory)
 
-    def save(self, store: Store, wanted: Collection[StoredAt]) -> None:
+    def save(self, store: Store, wanted: Collection[PackSlice]) -> None:
         """Facts that no report came to refer to are left blank."""
         kept = bytearray(len(self._data))
         for at in wanted:
@@ -56,9 +57,9 @@ class PackWriter:
             store.write(f"{OBJECTS}/{self._name}", bytes(kept))
 
 
-def erase_facts(store: Store, places: Sequence[StoredAt]) -> None:
+def erase_facts(store: Store, places: Sequence[PackSlice]) -> None:
     """Blanks them, so that the other reports' places hold. A pack that is all blank goes."""
-    by_pack: dict[str, list[StoredAt]] = defaultdict(list)
+    by_pack: dict[str, list[PackSlice]] = defaultdict(list)
     for at in places:
         by_pack[f"{OBJECTS}/{at.pack}"].append(at)
 
@@ -77,10 +78,10 @@ def erase_facts(store: Store, places: Sequence[StoredAt]) -> None:
     store.each(erase, by_pack)
 
 
-def fetch_facts(store: Store, places: Sequence[StoredAt]) -> dict[StoredAt, bytes]:
+def fetch_facts(store: Store, places: Sequence[PackSlice]) -> dict[PackSlice, bytes]:
     """The stored bytes, in as few requests as is sensible. Those that are lost or damaged are left out."""
 
-    def fetch(span: list[StoredAt]) -> dict[StoredAt, bytes]:
+    def fetch(span: list[PackSlice]) -> dict[PackSlice, bytes]:
         start = span[0].offset
         try:
             data = store.read(f"{OBJECTS}/{span[0].pack}", start, span[-1].offset + span[-1].length - start)
@@ -92,7 +93,7 @@ def fetch_facts(store: Store, places: Sequence[StoredAt]) -> dict[StoredAt, byte
     return {at: piece for pieces in store.each(fetch, _spans(places)) for at, piece in pieces.items()}
 
 
-def unpack(at: StoredAt, data: bytes) -> list[Capture]:
+def unpack(at: PackSlice, data: bytes) -> list[Capture]:
     inflated = _CODEC.decompress(data, at.inflated)
     length = int.from_bytes(inflated[-_LENGTH_BYTES:], "little")
     stored = msgspec.msgpack.decode(inflated[-_LENGTH_BYTES - length : -_LENGTH_BYTES], type=list[_Stored])
@@ -108,15 +109,15 @@ def unpack(at: StoredAt, data: bytes) -> list[Capture]:
 def _append(sink: pa.BufferOutputStream, rows: pa.Table) -> int:
     start: int = sink.tell()
     if rows.num_rows >= _ROWS_WORTH_A_DICTIONARY:  # Names recur, and would be three quarters of the stored bytes.
-        columns = [own.dictionary_encode() if own.type == pa.string() else own for own in rows.combine_chunks().columns]
+        columns = [c.dictionary_encode() if c.type == pa.string() else c for c in rows.combine_chunks().columns]
         rows = pa.Table.from_arrays(columns, rows.column_names)
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write_table(rows)
     return start
 
 
-def _spans(places: Sequence[StoredAt]) -> Iterator[list[StoredAt]]:
-    by_pack: dict[str, list[list[StoredAt]]] = defaultdict(list)
+def _spans(places: Sequence[PackSlice]) -> Iterator[list[PackSlice]]:
+    by_pack: dict[str, list[list[PackSlice]]] = defaultdict(list)
     for at in sorted(places):
         spans = by_pack[at.pack]
         if not spans or at.offset - spans[-1][-1].offset - spans[-1][-1].length > _GAP_WORTH_READING:

@@ -1,4 +1,4 @@
-"""What is recorded of one file: nothing but what it, and the call that found it, state."""
+"""A report is what is recorded of one input file: only what the file, and the call that found it, state."""
 
 import re
 from functools import lru_cache
@@ -12,14 +12,21 @@ import xxhash
 from ...schemas.benchmarks import COLLECTIVE_BENCHMARKS
 from ...schemas.kernels import KERNEL_TIMES
 from ...schemas.models import MODEL_TENSORS
+from ...schemas.steps import LOGGED_STEPS
+from ..digest import number_of
 from ..labels import Given
-from ..readers.contract import About, Capture, Shard
+from ..options import Limits
+from ..readers.contract import About, Capture, Reader, Shard
+from ..readers.registry import READERS
 
 ARCHIVE = "archive"  # the status of a tar or zip file whose members were all read; it is no row of `reports`
+TRY_AGAIN = 0  # the stamp of a report whose file is read again by the next run
+# How far the kernel time of two renderings of one capture may differ: by rounding, or where one is an estimate.
+_EXACT_GAP, _ESTIMATED_GAP = 0.02, 0.25
 _COLLECTIVE_HINT = re.compile(r"[nr]ccl|all_?(?:reduce|gather|to_?all)|cross_device|nvshmem|deep_ep", re.IGNORECASE)
 
 
-class StoredAt(NamedTuple):
+class PackSlice(NamedTuple):
     """Where a report's facts lie in a pack."""
 
     pack: str
@@ -50,7 +57,9 @@ class Totals(NamedTuple):
 
     def agrees_with(self, other: "Totals") -> bool:
         gap = abs(self.total_ns - other.total_ns) / max(self.total_ns, other.total_ns, 1)
-        return (gap <= 0.02 and self.launches == other.launches) if self.is_exact and other.is_exact else gap <= 0.25
+        if self.is_exact and other.is_exact:
+            return gap <= _EXACT_GAP and self.launches == other.launches
+        return gap <= _ESTIMATED_GAP
 
 
 class Outline(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -61,17 +70,20 @@ class Outline(msgspec.Struct, frozen=True, array_like=True, gc=False):
     totals: Totals | None = None
     communicates: bool = False  # by its kernels' names, it is one rank of several
     weights: str | None = None  # identifies its set of tensors
+    steps: tuple[int, int] | None = None  # the first and the last that a log times
 
     @classmethod
     def of(cls, capture: Capture) -> "Outline":
         times, tensors = capture.tables.get(KERNEL_TIMES.name), capture.tables.get(MODEL_TENSORS.name)
         kernels = times["kernel"].unique().to_pylist() if times and capture.about.captured_at else ()
+        steps = capture.tables.get(LOGGED_STEPS.name)
         return cls(
             msgspec.structs.replace(capture.about, attributes={}, batch_settings={}),
             tuple(sorted(capture.tables)),
             Totals.of(times) if times else Totals.of_benchmark(capture.tables.get(COLLECTIVE_BENCHMARKS.name)),
             any(map(_hints_at_collective, filter(None, kernels))),
             tensor_digest(tensors, capture.about.shard or Shard()) if tensors else None,
+            (pc.min(steps["step"]).as_py(), pc.max(steps["step"]).as_py()) if steps else None,
         )
 
 
@@ -92,8 +104,37 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     content_hash: str | None = None
     content_size: int = 0
     head_hash: str | None = None  # where only the head is read
-    facts: StoredAt | None = None
+    facts: PackSlice | None = None
     captures: tuple[Outline, ...] = ()
+    begins_with: tuple[int, ...] = ()  # the `content_number` of each earlier report that it was found to continue
+
+    @property
+    def source_uri(self) -> str:
+        """Of the file that a listing shows."""
+        return self.archive or self.uri
+
+    @property
+    def content_number(self) -> int:
+        return number_of(self.content_hash or self.head_hash or self.fingerprint)
+
+    @property
+    def is_known_by_content(self) -> bool:
+        """A checkpoint's header, or a file with no rows, is the same for many."""
+        return bool(self.facts and self.content_hash)
+
+    @property
+    def reader(self) -> Reader | None:
+        return READERS.get(self.format or "")
+
+    @property
+    def can_grow(self) -> bool:
+        """A job's log or a node's record, to which lines are added."""
+        is_log = self.reader and self.reader.is_log
+        return any(is_log or not outline.about.is_of_job for outline in self.captures)
+
+
+def format_stamp(report_format: str, version: int, limits: Limits | None = None) -> int:
+    return number_of(report_format, version, limits)
 
 
 @lru_cache(maxsize=4096)

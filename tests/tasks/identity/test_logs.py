@@ -6,12 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleetprof.tasks.extract.report import Outline, Report
-from fleetprof.tasks.identity import ties
-from fleetprof.tasks.identity.captures import grouped
-from fleetprof.tasks.identity.families import place
-from fleetprof.tasks.identity.ids import scheduler_ids_in
-from fleetprof.tasks.identity.placed import Placed
+from fleetprof.tasks.identity import identify
+from fleetprof.tasks.identity.conventions import scheduler_ids_in
+from fleetprof.tasks.identity.entries import Entry
+from fleetprof.tasks.identity.reports import Outline, Report
 from fleetprof.tasks.identity.runs import runs_of
 from support.job_logs import dump, megatron_lines, nccl_lines
 from support.pipeline import all_rows, forget, ingest, select
@@ -53,9 +51,9 @@ def runs(files):
         outcome = read(content)
         outlines = tuple(map(Outline.of, outcome.captures))
         stated = {"format": outcome.reader.format, "captures": outlines}
-        reports.append(Placed.of(Report(f"file:///data/{path}", 1, written.timestamp(), "", "ok", 1, **stated)))
-    by_date = grouped(ties.all_tied(reports), lambda placed: placed.run_date)
-    return sorted((run for own in by_date for run in runs_of(place(own))), key=lambda run: (run.run_date, run.name))
+        reports.append(Entry.of(Report(f"file:///data/{path}", 1, written.timestamp(), "", "ok", 1, **stated)))
+    by_date = identify.identify(reports).values()
+    return sorted((run for entries in by_date for run in runs_of(entries)), key=lambda run: (run.run_date, run.name))
 
 
 # The files; the nodes of each run of traces; and how many runs there are in all.
@@ -85,7 +83,7 @@ LAYOUTS = {
 def test_a_log_joins_only_its_own_job(layout):
     files, nodes, count = LAYOUTS[layout]
     found = runs(files)
-    traced = [[run.ranks[own][0].node for own in run.captures if own.is_compared] for run in found]
+    traced = [[run.ranks[each][0].node for each in run.captures if each.is_compared] for run in found]
     assert (list(filter(None, traced)), len(found)) == (nodes, count)
 
 
@@ -106,7 +104,7 @@ def test_dumps_in_their_hosts_folders_are_one_run_and_those_of_a_later_hang_anot
     hang = {f"a/h100-01{rank // 2}/dump_{rank}": (dump({"0": range(4)}, []), START) for rank in range(4)}
     later = {"a/h100-017/dump_0": (dump({"0": range(4)}, []), START + timedelta(hours=5))}
     first, second = runs(hang | later)
-    assert [(own.rank, own.node) for (own,) in first.ranks.values()][1:3] == [(1, "h100-010"), (2, "h100-011")]
+    assert [(rank.rank, rank.node) for (rank,) in first.ranks.values()][1:3] == [(1, "h100-010"), (2, "h100-011")]
     assert len(second.captures) == 1
 
 
@@ -131,12 +129,12 @@ def write(folder, files):
 
 
 def test_any_order_of_arrival_gives_the_rows_of_one_clean_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(ties, "_MOST_DATES", 2)
+    monkeypatch.setattr(identify, "_MOST_DATES", 2)
     source, job = tmp_path / "in", "llama-4812345"
     arrivals = [
         log(f"{job}/train.log", day=1, steps=3) | traces("late") | traces("reused") | log("reused/a.log", day=1),
         traces(f"{job}/step90", 2) | log("late/train.log", day=4) | traces("disputed") | log("disputed/a.log", day=1),
-        # The log grows, an earlier capture takes it over, and two ties no longer hold.
+        # The log grows, an earlier capture takes it over, and two links no longer hold.
         log(f"{job}/train.log", day=5, steps=6) | log("disputed/b.log", OTHERS, day=2),
         traces(f"{job}/step10") | traces("reused/step5", 30) | log("reused/b.log", OTHERS, day=30),
     ]

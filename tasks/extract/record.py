@@ -1,0 +1,242 @@
+"""Records what was read in the dataset's catalog, with a commit now and then, so that a kill loses little.
+
+A report stays the same report when its file is touched, grows or moves. A file that holds something else is a new
+report, and the old one stays.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import chain
+
+import msgspec
+
+from ..dataset.catalog import Catalog
+from ..dataset.commit import Dataset
+from ..dataset.index import IndexRow
+from ..digest import digest_of, number_of
+from ..identity.advice import doubtful_dates, is_by_product, is_misdated
+from ..identity.entries import Entry
+from ..identity.reports import ARCHIVE, TRY_AGAIN, Report
+from ..sources.listing import SourceFile
+from .batch import Extracted
+from .selection import Selection
+
+# Commits start small, so that a first run soon has something to show for itself.
+_FIRST_COMMIT_FILES = 512
+_MOST_COMMIT_FILES = 32_768
+_COMMIT_SECONDS = 60
+
+
+@dataclass
+class Recorded:
+    skipped: Counter[str]  # files, by the reason in words
+    earlier_problems: int  # reports that were bad before, and have not changed
+    statuses: dict[str, str] = field(default_factory=dict)  # by URI
+    problems: dict[str, tuple[str, str]] = field(default_factory=dict)  # by URI, the status and the cause
+    by_products: list[str] = field(default_factory=list)
+    misdated: list[Entry] = field(default_factory=list)
+
+    @property
+    def counts(self) -> Mapping[str, int]:
+        return Counter(self.statuses.values()) + self.skipped
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(doubtful_dates(self.misdated))
+
+
+def record(dataset: Dataset, selection: Selection, results: Iterable[Extracted]) -> Recorded:
+    """`results` are those of `selection.to_read`, in any order, as they arrive. It updates the sources' outcomes."""
+    recorder = _Recorder(dataset, selection)
+    relabelled = (Extracted(selected.file.uri, "relabelled") for selected in selection.to_relabel)
+    # One lot is committed while the next is read, so that no worker waits for a commit.
+    with ThreadPoolExecutor(1) as meanwhile:
+        committed = meanwhile.submit(lambda: None)
+        for lot in _in_lots(chain(relabelled, results)):
+            committed.result()
+            committed = meanwhile.submit(recorder.commit, lot)
+        committed.result()
+    return recorder.recorded
+
+
+def _in_lots(results: Iterable[Extracted]) -> Iterator[list[Extracted]]:
+    lot, most, since = [], _FIRST_COMMIT_FILES, time.monotonic()
+    for result in results:
+        lot.append(result)
+        if len(lot) >= most or time.monotonic() - since > _COMMIT_SECONDS:
+            yield lot
+            lot, most, since = [], min(8 * most, _MOST_COMMIT_FILES), time.monotonic()
+    yield from filter(None, [lot])
+
+
+class _Recorder:
+    def __init__(self, dataset: Dataset, selection: Selection) -> None:
+        self._dataset, self._selection, self._listing = dataset, selection, selection.discovered.files
+        self._first_generation = dataset.manifest.generation
+        self._likely_dates = {selected.file.uri: selected.likely_date for selected in selection.to_read}
+        self._changed_uris = {selected.file.uri for selected in selection.to_read if selected.reason == "changed"}
+        self._whole_roots = tuple(f"{root}/" for root in selection.discovered.whole_roots)
+        self.recorded = Recorded(Counter(selection.skipped), selection.earlier_problems)
+
+    def commit(self, results: Sequence[Extracted]) -> None:
+        dataset, recorded = self._dataset, self.recorded
+        catalog, entries = Catalog(dataset), [entry for result in results for entry in result.entries]
+        rows = dataset.index.current([result.uri for result in results] + [entry.uri for entry in entries])
+        catalog.expect(number for entry in entries for number in _earlier_contents(entry.report))
+        for result in results:
+            file = self._listing[result.uri]
+            self._likely_dates.pop(file.uri, None)
+            kept = []
+            for entry in self._entries(file, result, catalog.current(file.uri, rows.get(file.uri)), catalog):
+                if self._stays_forgotten(entry, result, rows.get(entry.uri), catalog):
+                    recorded.skipped["forgotten"] += 1
+                else:
+                    self._add(entry, result, catalog.current(entry.uri, rows.get(entry.uri)), catalog)
+                    kept.append(entry)
+            self._count(file, result, kept)
+        for entry in catalog.save(Counter(self._likely_dates.values())):
+            if entry.duplicate_of and not entry.is_overwritten and entry.uri in recorded.statuses:
+                recorded.statuses[entry.uri] = "duplicate"
+                recorded.problems.pop(entry.uri, None)
+        restored = {number_of(result.uri) for result in results if result.kind == "read"}
+        dataset.commit(lost=[number for number in dataset.manifest.lost if number not in restored])
+
+    def _entries(self, file: SourceFile, result: Extracted, current: Entry | None, catalog: Catalog) -> Iterator[Entry]:
+        """Those within the call's dates. A call that gives no labels keeps the stored ones."""
+        entries, given = result.entries, file.source.given or (current.report.given if current else file.source.given)
+        if current and result.kind == "relabelled":
+            entries = [_with(current, sidecar=file.sidecar.labels, given=given)]
+        elif given != file.source.given:
+            entries = [_with(entry, given=given) for entry in entries]
+        is_whole = True
+        for entry in entries:
+            if (
+                result.has_content
+                and entry.report.status != ARCHIVE
+                and not self._selection.dates.holds(entry.run_date)
+            ):
+                self.recorded.skipped["outside the dates"] += 1
+                catalog.discard(entry)
+                is_whole = False
+            else:  # An archive comes after its members, and is read again for those that were left out.
+                yield entry if is_whole or entry.uri != file.uri else _with(entry, stamp=TRY_AGAIN)
+
+    def _stays_forgotten(self, entry: Entry, result: Extracted, row: IndexRow | None, catalog: Catalog) -> bool:
+        if not (row and row.is_forgotten) or self._selection.force:
+            return False
+        if result.has_content and row.content == entry.report.content_number:
+            catalog.forget(entry.replace(generation=self._dataset.manifest.generation))  # It was only touched.
+            return True
+        return not result.has_content
+
+    def _add(self, entry: Entry, result: Extracted, current: Entry | None, catalog: Catalog) -> None:
+        report = entry.report
+        if not _is_news(report, result, current):
+            catalog.discard(entry)
+            return
+        is_repeat = current and (current.report.fingerprint, current.report.message) == (
+            report.fingerprint,
+            report.message,
+        )
+        if result.kind == "killed" and not is_repeat:  # A worker's death may be the machine's fault.
+            entry = _with(entry, stamp=TRY_AGAIN)
+
+        same = current if current and current.report.facts and _is_same(current.report, report) else None
+        if not same and (same := self._moved_from(entry, catalog)):
+            # Copying may reset a file's time, which must not make old evidence look fresh.
+            modified = same.report.modified if same.report.content_hash == report.content_hash else report.modified
+            entry = _with(entry, modified=min(modified, report.modified), given=report.given or same.report.given)
+        if same:
+            catalog.remove(same)
+        key = same.key if same else entry.uri
+        if current and current is not same:
+            catalog.remove(current)
+            if current.report.facts:
+                catalog.add(current.replace(is_overwritten=True))
+            if not same:
+                key = _new_key(report) if current.report.facts else current.key
+        if key in catalog.entries(entry.run_date):
+            key = _new_key(report)
+        catalog.add(
+            entry.replace(generation=self._dataset.manifest.generation, assigned_key=key if key != entry.uri else "")
+        )
+
+    def _moved_from(self, entry: Entry, catalog: Catalog) -> Entry | None:
+        """The stored entry that this one repeats or continues, if that is no longer where it was read."""
+        contents = _earlier_contents(entry.report)
+        for earlier in (earlier for content in contents for earlier in catalog.with_content(content, entry)):
+            # Two jobs, or one job on two days, can write the same bytes.
+            ids, earlier_ids = entry.scheduler_ids(), earlier.scheduler_ids()
+            is_other_job = ids and earlier_ids and set(ids).isdisjoint(earlier_ids)
+            is_other_day = len({entry.outside_label("date"), earlier.outside_label("date")} - {None}) > 1
+            if not is_other_job and not is_other_day and self._is_gone(earlier):
+                return earlier
+        return None
+
+    def _is_gone(self, entry: Entry) -> bool:
+        report = entry.report
+        if not (file := self._listing.get(report.source_uri)):
+            return f"{report.source_uri}/".startswith(self._whole_roots)
+        if report.archive:
+            return file.uri in self._changed_uris and entry.generation < self._first_generation
+        return file.listed.fingerprint != report.fingerprint
+
+    def _count(self, file: SourceFile, result: Extracted, entries: Sequence[Entry]) -> None:
+        source, recorded = self._selection.discovered.sources[file.source], self.recorded
+        if result.kind in ("unreachable", "unanswered", "unsettled"):
+            source.files_deferred += 1
+            if result.kind == "unanswered" and not source.errors and not entries:
+                source.errors.append(f"{file.source.location}: its server stopped answering")
+            recorded.skipped["left for the next run"] += 1
+            for entry in entries:
+                recorded.problems[entry.uri] = "not read", entry.report.message or ""
+                if result.kind != "unsettled":
+                    source.errors.append(f"{entry.uri.removeprefix('file://')}: {entry.report.message}")
+            return
+        source.files_read += bool(entries)
+        for entry in (entry for entry in entries if entry.report.status != ARCHIVE):
+            report = entry.report
+            recorded.statuses[report.uri] = report.status
+            source.delivered(entry.run_date if report.captures else "")
+            if is_by_product(report):
+                recorded.by_products.append(report.uri)
+            elif report.status != "ok":
+                recorded.problems[report.uri] = report.status, report.message or ""
+            if is_misdated(entry):
+                recorded.misdated.append(entry)
+
+
+def _is_news(report: Report, result: Extracted, current: Entry | None) -> bool:
+    """A failure that says nothing about the content leaves a report with rows as it is."""
+    if result.kind == "unsettled":
+        return False
+    if current is None or current.report.facts is None:
+        return True
+    has_changed = current.report.fingerprint != report.fingerprint
+    if result.has_content:  # The same bytes without their rows mean a lower limit, or a reader that is gone.
+        return report.facts is not None or report.status == "empty" or (has_changed and report.stamp != TRY_AGAIN)
+    return result.kind == "killed" and has_changed
+
+
+def _is_same(earlier: Report, report: Report) -> bool:
+    """Whether the file still begins with what was read from it."""
+    return earlier.fingerprint == report.fingerprint or earlier.content_number in (
+        report.content_number,
+        *report.begins_with,
+    )
+
+
+def _earlier_contents(report: Report) -> tuple[int, ...]:
+    """The hashes that it may have had elsewhere, the latest first."""
+    return (report.content_number, *report.begins_with[::-1]) if report.stamp != TRY_AGAIN else ()
+
+
+def _new_key(report: Report) -> str:
+    return f"{report.uri}\0{digest_of(report.content_number, report.modified)}"
+
+
+def _with(entry: Entry, **changes: object) -> Entry:
+    return Entry.of(msgspec.structs.replace(entry.report, **changes))

@@ -1,0 +1,123 @@
+"""Settles what only several entries can tell: their run dates, their links to logs, their copies and their families."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import NamedTuple, Protocol
+
+from ..groups import grouped
+from .entries import Entry, LinkKey
+from .logs import relinked
+from .run_dates import dates_across_midnight, dates_of_renderings, midnight_near
+from .runs import with_families
+
+# A folder with files of more dates is no one job's. Only those of one date are linked, so a night reads no other.
+_MOST_DATES = 8
+
+
+class KeyUse(NamedTuple):
+    """Some stored entries that have one link key."""
+
+    run_date: str
+    link_date: str
+    is_log: bool
+
+
+class Stored(Protocol):
+    """A dataset's entries. Its index says which dates a change can reach, so that no other is opened."""
+
+    def entries(self, day: str) -> Mapping[str, Entry]:
+        """By key, with the changes already made."""
+
+    def dates_with_twins(self, twins: Collection[int]) -> Iterable[str]: ...
+
+    def key_uses(self, numbers: Collection[int]) -> Mapping[int, Sequence[KeyUse]]: ...
+
+
+def identify(changed: Sequence[Entry], stored: Stored | None = None) -> dict[str, list[Entry]]:
+    """All entries of each run date that the change can reach.
+
+    `changed` are the entries that were added to `stored` or removed from it. With no `stored`, they are all there is.
+    """
+    dates = _Dates(changed, stored)
+    dates.join_across_midnight()
+    dates.join_renderings()
+    dates.link_logs()
+    return {day: with_families(entries.values()) for day, entries in dates.opened.items()}
+
+
+class _Dates:
+    def __init__(self, changed: Sequence[Entry], stored: Stored | None) -> None:
+        self._changed, self._stored = list(changed), stored
+        self.opened: dict[str, dict[str, Entry]] = {}
+        for entry in changed:
+            of_date = self._open(entry.run_date)
+            if not stored:
+                of_date[entry.key] = entry
+
+    def join_across_midnight(self) -> None:
+        for midnight in sorted(set(filter(None, map(midnight_near, self._changed)))):
+            either_side = (e for day in (midnight - timedelta(1), midnight) for e in self._open(str(day)).values())
+            self._move(dates_across_midnight([entry for entry in either_side if midnight_near(entry) == midnight]))
+
+    def join_renderings(self) -> None:
+        twins = {entry.naming.twin for entry in self._changed if entry.naming}
+        for day in self._stored.dates_with_twins(twins) if self._stored else ():
+            self._open(day)
+        renderings = (e for e in self._entries() if e.naming and e.naming.twin in twins and not e.is_overwritten)
+        current = {entry.uri: entry for entry in sorted(renderings, key=lambda entry: entry.generation)}
+        self._move(dates_of_renderings(list(current.values())))
+
+    def link_logs(self) -> None:
+        logs = {}
+        for key, entries in self._sharing_keys():
+            for entry in relinked(key, [self.opened[entry.run_date][entry.key] for entry in entries]):
+                self.opened[entry.run_date][entry.key] = entry
+                if entry.is_log:
+                    logs[entry.run_date, entry.key] = entry
+        self._move((log, log.links[0].run_date if log.links else log.stated_date) for log in logs.values())
+
+    def _sharing_keys(self) -> Iterator[tuple[LinkKey, list[Entry]]]:
+        """Each link key that the change bears on, with the entries that may be linked under it."""
+        changes = _by_link_key(self._changed)
+        all_uses = self._stored.key_uses({key.number for key in changes}) if self._stored else {}
+        uses = {key: all_uses.get(key.number, ()) for key in changes}
+        keys = [key for key in changes if any(e.is_log for e in changes[key]) or any(use.is_log for use in uses[key])]
+        fresh_dates, fresh = set(self.opened), _by_link_key(self._entries() if keys else ())
+        of_other_dates: dict[str, dict[LinkKey, list[Entry]]] = {}
+        for key in keys:
+            elsewhere = [use for use in uses[key] if use.run_date not in fresh_dates]
+            days = {use.link_date for use in elsewhere} | {entry.link_date for entry in fresh[key]}
+            is_reused = key.kind == "folder" and len(days) > _MOST_DATES
+            if is_reused and len({use.link_date for use in uses[key]}) > _MOST_DATES:  # as it was before
+                days = {entry.link_date for entry in changes[key]}
+            entries = list(fresh[key])
+            for day in {use.run_date for use in elsewhere if use.link_date in days}:
+                if day not in of_other_dates:
+                    of_other_dates[day] = _by_link_key(self._open(day).values())
+                entries += of_other_dates[day][key]
+            entries = [entry for entry in entries if entry.link_date in days]
+            yield from ((key, some) for some in (grouped(entries, lambda e: e.link_date) if is_reused else [entries]))
+
+    def _entries(self) -> Iterator[Entry]:
+        return (entry for of_date in self.opened.values() for entry in of_date.values())
+
+    def _open(self, day: str) -> dict[str, Entry]:
+        if day not in self.opened:
+            self.opened[day] = dict(self._stored.entries(day)) if self._stored else {}
+        return self.opened[day]
+
+    def _move(self, new_dates: Iterable[tuple[Entry, str]]) -> None:
+        for entry, day in list(new_dates):
+            if entry.key not in self._open(day):
+                del self.opened[entry.run_date][entry.key]
+                self.opened[day][entry.key] = moved = entry.replace(run_date=day)
+                self._changed += [entry, moved]
+
+
+def _by_link_key(entries: Iterable[Entry]) -> dict[LinkKey, list[Entry]]:
+    found: dict[LinkKey, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        for key in entry.link_keys():
+            found[key].append(entry)
+    return found
