@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ...schemas.hardware import GPU_FAULTS, LOGGED_GPU_ERRORS, LOGGED_RESTARTS, NODE_RESTARTS
-from ..readers.kernel_log.prefixes import BURST_GAP, NO_YEAR
+from ..readers.formats.kernel_log.prefixes import BURST_GAP, NO_YEAR
 from ..sql import sql
 from .derivation import Derivation, Tables
 

@@ -1,1 +1,1 @@
-"""One reader per format: a pure function from a file's content to fact tables."""
+"""Turns a file's content into fact tables. The readers are in `formats/`, and the helpers that they share are here."""

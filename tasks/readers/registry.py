@@ -1,34 +1,17 @@
-"""The formats that fleetprof reads: modules of this package that define `READER`, and plug-ins."""
+"""The formats that fleetprof reads: the modules of `formats/`, and plug-ins."""
 
 from importlib import import_module
+from pkgutil import iter_modules
 
 from ...schemas import tables
 from ..plugins import plugged_in
+from . import formats
 from .contract import Reader
 
-_MODULES = (
-    "flight_recorder",
-    "gguf",
-    "inductor_ledger",
-    "kernel_log",
-    "kineto",
-    "llm_lab",
-    "nccl_inspector",
-    "nccl_log",
-    "nccl_tests",
-    "ncu",
-    "nsys_sqlite",
-    "nsys_stats",
-    "nvidia_smi",
-    "rocpd",
-    "rocprof",
-    "sacct",
-    "safetensors",
-    "training_log",
-    "vllm_layerwise",
-)
+# In the order of their names, so that a tie between two readers of one file is settled alike on every machine.
+_MODULES = sorted(module.name for module in iter_modules(formats.__path__))
 
-READERS: dict[str, Reader] = {name: import_module(f".{name}", __package__).READER for name in _MODULES}
+READERS: dict[str, Reader] = {name: import_module(f".{name}", formats.__name__).READER for name in _MODULES}
 READERS |= {reader.format: reader for reader in plugged_in("fleetprof.readers", Reader)}
 
 _PLUGGED_FACTS = tuple(facts for reader in READERS.values() for facts in reader.facts)

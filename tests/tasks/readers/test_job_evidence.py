@@ -7,7 +7,8 @@ import random
 import pytest
 
 from fleetprof.tasks.options import Limits
-from fleetprof.tasks.readers import log_text, plain_pickle
+from fleetprof.tasks.readers import log_text
+from fleetprof.tasks.readers.formats.flight_recorder import plain_pickle
 from support.job_logs import megatron_lines, nccl_lines, timeout_line
 from support.reading import read, rows
 from support.shared import FIXTURES

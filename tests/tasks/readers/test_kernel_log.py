@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fleetprof.tasks.readers import kernel_log
+from fleetprof.tasks.readers.formats import kernel_log
 from support.fuzzing import fuzzed
 from support.hardware import xid_line
 from support.reading import read, rows

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fleetprof.tasks.options import Limits
 from fleetprof.tasks.readers.contract import Process
-from fleetprof.tasks.readers.ncu.units import base_unit
+from fleetprof.tasks.readers.formats.ncu.units import base_unit
 from support.reading import read, rows
 from support.shared import FIXTURES, SHARED, needs_shared
 

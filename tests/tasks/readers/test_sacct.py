@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fleetprof.tasks.readers import sacct
+from fleetprof.tasks.readers.formats import sacct
 from support.fuzzing import fuzzed
 from support.hardware import SACCT_HEADER, allocation
 from support.reading import read, rows

@@ -1,0 +1,186 @@
+"""The tables that vLLM prints, inside whatever else the log holds."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from operator import itemgetter
+
+from ....display import counted
+from .tree import SETTINGS, Node, Profile, Step, Tree
+
+# Narrow columns cut the headings too: `pct_cuda_...`.
+HEADER = re.compile(r"name +\| (?:cpu_time_us +\| )?cuda_time_us +\| (?:pct_cuda|trace|invocations)")
+_TITLE = re.compile(r"= (Prefill|(?:\w+ )?Decode)(?: Step)?(?: \d+)? (?:Model|Summary) Table")
+_INDENT = re.compile(r"(\|+)(-+) ")  # `|||- ` in the old layout and `|--- ` in the later one
+_NUMBER = re.compile(r" *+\d{1,11}\.\d\d *+", re.ASCII)
+_SETTING = re.compile(rf"""\b({"|".join(SETTINGS)})'?(?:=| = |: )(?:'([^']{{1,500}})'|([^\s,)}}]{{1,500}}))""")
+_SETTINGS_START = "Run profile with:"
+_SETTINGS_LINE = re.compile(r"  \w+ = ")
+_PROFILER_STAMP = re.compile(r"STAGE:(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)")
+_MAX_DEPTH = 50
+_SAME_TIME_NS = 500  # allows for the rounding of a hundred roots
+
+
+class _Numbers(dict[str, float | None]):
+    """Each distinct cell is read once: a model's layers take much the same time."""
+
+    def __missing__(self, cell: str) -> float | None:
+        # Every number has two decimals, so one that was cut short is not mistaken for a smaller one.
+        value = self[cell] = float(cell) if _NUMBER.fullmatch(cell) else None
+        return value
+
+
+class _Table:
+    def __init__(self, line: int, phase: str | None, columns: list[str], margin: int) -> None:
+        self.line, self.phase, self.columns = line, phase, columns
+        self.is_summary = "cpu_time_us" not in columns
+        self.nodes: list[Node] = []
+        self.percent = 0.0
+        self.may_be_cut = False
+        self.bad_lines: list[int] = []
+        self._margin = margin  # width of whatever a launcher or a log collector put before each line
+        self._numbers = _Numbers()
+        # A column that the table lacks is read from a blank cell after the last.
+        wanted = ("name", "cuda_time_us", "invocations" if self.is_summary else "cpu_time_us", "trace", "pct_cuda")
+        self._pick = itemgetter(*(columns.index(name) if name in columns else len(columns) for name in wanted))
+        self._width = len(columns) if len(set(columns)) == len(columns) else 0
+
+    def add(self, line: str, number: int) -> bool:
+        """Whether the line is one of this table's rows, readable or not."""
+        start, depth = self._margin, 0
+        if indent := _INDENT.match(line, start):
+            start, depth = indent.end(), max(len(indent[1]), len(indent[2]))
+        cells = line[start:].split(" |", self._width - 1)
+        if len(cells) == self._width and depth <= _MAX_DEPTH:
+            cells.append("")
+            name, gpu_cell, other, trace, percent = self._pick(cells)
+            name, gpu_us, value = name.strip(), self._numbers[gpu_cell], self._numbers[other]
+            if name and gpu_us is not None and (value is not None or (self.is_summary and not other.strip())):
+                if self.is_summary:
+                    node = Node(depth, name, round(gpu_us * 1000), None, None, None if value is None else round(value))
+                else:
+                    cpu_ns = round(value * 1000) if value else None
+                    node = Node(depth, name, round(gpu_us * 1000), cpu_ns, trace.strip() or None)
+                self.nodes.append(node)
+                if not depth:
+                    self.percent += self._numbers[percent] or 0
+                return True
+        if indent:
+            self.bad_lines.append(number)
+        return bool(indent)
+
+    def tree(self) -> Tree:
+        """A cut between two roots leaves every sum right, except that of the roots' shares."""
+        roots = sum(not node.depth for node in self.nodes)
+        lacks_roots = self.percent < 100 - 0.01 * (roots + 1) if "pct_cuda" in self.columns else self.may_be_cut
+        return Tree(self.nodes, self.is_summary, has_lost_rows=lacks_roots or bool(self.bad_lines))
+
+
+class Log:
+    """One pass over the lines. A log holds several profiles if the script ran several times."""
+
+    def __init__(self, text: str) -> None:
+        self.profiles: list[Profile] = []
+        self.problems: list[str] = []
+        self._profile = Profile()
+        self._table: _Table | None = None
+        self._title: re.Match[str] | None = None
+        self._bad_lines: list[int] = []
+        lines = text.split("\n")
+        for number, line in enumerate(lines, 1):
+            if "| cuda_time_us" in line and (header := HEADER.search(line)):
+                self._open_table(line, header.start(), number)
+            elif not (self._table and self._table.add(line, number)):
+                self._read_prose(line)
+        if self._table and self._table.nodes and _ends_inside_a_trace(lines):
+            self._table.nodes[-1].op_trace = None
+        if self._table and self._table.phase and not self._table.is_summary:
+            self._table.may_be_cut = True  # the script prints the summaries last
+        if self._title:
+            self.problems.append("the log ends before the rows of its last table")
+        self._next_profile({})
+        if self._bad_lines:
+            rows = counted(len(self._bad_lines), "unreadable row")
+            self.problems.insert(0, f"skipped {rows}, the first on line {self._bad_lines[0]}")
+
+    def _read_prose(self, line: str) -> None:
+        if title := _TITLE.search(line):
+            self._close_table()
+            self._title = title
+        elif _SETTINGS_START in line or ("LLM engine" in line and "with config:" in line):
+            if self._table or self._profile.steps:
+                self._next_profile({})
+            self._profile.settings = _settings(line) | self._profile.settings
+        elif self._table is None and _SETTINGS_LINE.search(line):
+            self._profile.settings = _settings(line) | self._profile.settings
+        elif self._profile.captured_at is None and not self._table and (stamp := _PROFILER_STAMP.search(line)):
+            with suppress(ValueError):
+                self._profile.captured_at = datetime.fromisoformat(stamp[1]).replace(tzinfo=UTC)
+
+    def _open_table(self, line: str, margin: int, number: int) -> None:
+        self._close_table()
+        headings = [heading.strip() for heading in line[margin:].split("|")]
+        columns = ["pct_cuda" if heading.startswith("pct_cuda") else heading for heading in headings]
+        title, self._title = self._title, None
+        phase = title and ("prefill" if title[1] == "Prefill" else "decode")
+        table = _Table(number, phase, columns, margin)
+        if phase == "prefill" and any(step.phase == phase and _slot(step, table) for step in self._profile.steps):
+            self._next_profile(self._profile.settings)
+        if title:
+            self._profile.settings |= _settings(title.string)
+        self._table = table
+
+    def _close_table(self) -> None:
+        table, self._table = self._table, None
+        if table is None:
+            return
+        self._bad_lines += table.bad_lines
+        if not table.nodes:
+            return
+        tree = table.tree()
+        steps = self._profile.steps
+        step = next((step for step in steps if not _slot(step, table) and _is_same(step, table.phase, tree)), None)
+        if step is None:
+            steps.append(step := Step(table.phase))
+        elif not _hold_the_same_time(tree, step.trees[0]):
+            min(tree, step.trees[0], key=lambda each: each.total_ns).is_whole = False
+        if not table.bad_lines and not tree.is_whole:
+            self.problems.append(f"the table on line {table.line} is cut or has lost rows")
+        elif tree.is_whole and step.trees and step.trees[0].total_ns < tree.total_ns - _SAME_TIME_NS:
+            self.problems.append(f"the table on line {table.line} holds more time than the other one of its step")
+        if table.is_summary:
+            step.summary = tree
+        else:
+            step.model = tree
+
+    def _next_profile(self, settings: dict[str, str]) -> None:
+        self._close_table()
+        if self._profile.steps:
+            self.profiles.append(self._profile)
+        self._profile = Profile(settings=dict(settings))
+
+
+def _slot(step: Step, table: _Table) -> Tree | None:
+    return step.summary if table.is_summary else step.model
+
+
+def _is_same(step: Step, phase: str | None, tree: Tree) -> bool:
+    """Tables printed without titles are the same step if they hold the same time, or if that cannot be told."""
+    if phase and step.phase:
+        return phase == step.phase
+    other = step.trees[0]
+    return not (tree.is_whole and other.is_whole) or _hold_the_same_time(tree, other)
+
+
+def _hold_the_same_time(one: Tree, other: Tree) -> bool:
+    return abs(one.total_ns - other.total_ns) <= _SAME_TIME_NS
+
+
+def _ends_inside_a_trace(lines: list[str]) -> bool:
+    """Rows are padded to one width."""
+    return len(lines) > 1 and " |" in lines[-1] and len(lines[-1]) < len(lines[-2])
+
+
+def _settings(line: str) -> dict[str, str]:
+    """The first of each key: a draft model's settings come later in the line."""
+    return {key: quoted or bare for key, quoted, bare in reversed(_SETTING.findall(line))}
