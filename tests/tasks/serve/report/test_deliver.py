@@ -58,7 +58,7 @@ def test_the_nightly_and_the_command_publish_to_s3(tmp_path, s3):
     ingest(None, None, config=config)
     page = published(f"{s3}/www/fleet.html")
     assert "2026-03-02 to 2026-03-03" in page
-    assert "Node node_2 (rank 3) held back" in page
+    assert "Node node_2 held back" in page
 
     fleetprof("report", tmp_path / "out", "--out", f"{s3}/first.html", "--until", "2026-03-01")
     page = published(f"{s3}/first.html")
