@@ -1,5 +1,6 @@
 """Finds comma, semicolon or tab separated tables among other text, and splits their rows."""
 
+import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,15 +9,18 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 from numpy.typing import NDArray
 
 from ..display import counted
 from .buffers import nullable
 from .content import count_lines
-from .csv_cells import split_line, split_text
 from .search import Searchable
 
 DELIMITERS = ",;\t"
+_MANY_LINES = 200  # Arrow takes time for each column, which only a long table repays.
+
+csv.field_size_limit(2**31 - 1)  # Kernel names outgrow the default, and `Limits.line_bytes` already bounds a line.
 
 
 @dataclass(frozen=True)
@@ -137,12 +141,59 @@ def delimiter_of(header: str) -> str:
 def split_header(line: str) -> list[str]:
     """The column names, without the blank ones that a spreadsheet pads the line with."""
     delimiter = delimiter_of(line)
-    return [name.strip() for name in split_line(line.lstrip("\ufeff ").rstrip(delimiter + " \r"), delimiter)]
+    return [name.strip() for name in _split_line(line.lstrip("\ufeff ").rstrip(delimiter + " \r"), delimiter)]
 
 
 def split_rows(text: str, delimiter: str, first_line_number: int = 1) -> Rows:
-    cells, places = split_text(text, delimiter)
-    return Rows(cells, places + first_line_number)
+    """No cell spans lines, so a stray quote in a log's line costs that line only."""
+    lines, padding = text.split("\n"), f' "{delimiter}'
+    filled = [index for index, line in enumerate(lines) if line.strip(padding)]
+    lines = [lines[index].lstrip(" ") for index in filled]
+    # Arrow takes a quote that follows a space for text.
+    suits_arrow = len(lines) >= _MANY_LINES and f'{delimiter} "' not in text
+    cells = _split_with_arrow(lines, delimiter) if suits_arrow else _split_lines(lines, delimiter)
+    return Rows(cells, np.array(filled, np.int64) + first_line_number)
+
+
+def _split_with_arrow(lines: list[str], delimiter: str) -> pa.ListArray:
+    """Several times as fast as `_split_lines`, which gets only the lines that are not as wide as the middle one."""
+    width = len(_split_line(lines[len(lines) // 2], delimiter)) or 1
+    names, ragged = list(map(str, range(width))), list[int]()
+
+    def set_aside(row: arrow_csv.InvalidRow) -> str:
+        ragged.append(row.number - 1)
+        return "skip"
+
+    data = "\n".join([*lines, "\n"]).encode()
+    table = arrow_csv.read_csv(
+        pa.BufferReader(data),
+        arrow_csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
+        arrow_csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=set_aside),
+        arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+    )
+    if len(table) + len(ragged) <= len(lines):  # A quote was left open, and took in the next line or the empty one.
+        return _split_lines(lines, delimiter)
+    by_column = pa.concat_arrays([chunk for column in table[:-1].columns for chunk in column.chunks])
+    by_row = by_column.take(np.arange(len(by_column)).reshape(width, -1).T.ravel())
+    rows = pa.ListArray.from_arrays(np.arange(len(table)) * width, pc.ascii_ltrim(by_row, " "))
+    if not ragged:
+        return rows
+    order = np.append(np.delete(np.arange(len(lines)), ragged), ragged).argsort()
+    return pa.concat_arrays([rows, _split_lines([lines[index] for index in ragged], delimiter)]).take(order)
+
+
+def _split_lines(lines: list[str], delimiter: str) -> pa.ListArray:
+    rows = list(csv.reader((*lines, ""), delimiter=delimiter, skipinitialspace=True))[:-1]
+    if len(rows) < len(lines):  # A quote was left open, and took in the next lines.
+        rows = [_split_line(line, delimiter) for line in lines]
+    return pa.array(rows, pa.list_(pa.string()))
+
+
+def _split_line(line: str, delimiter: str) -> list[str]:
+    """A cell whose quote never closes is cut, and is left out."""
+    reader = csv.reader((line.replace("\r", ""), ""), delimiter=delimiter, skipinitialspace=True)
+    cells = next(reader)
+    return cells[:-1] if reader.line_num > 1 else cells
 
 
 def as_mask(condition: NDArray[np.bool_] | pa.Array) -> NDArray[np.bool_]:

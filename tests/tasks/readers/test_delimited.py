@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetprof.tasks.readers import csv_cells
-from fleetprof.tasks.readers.delimited import find_tables, unreadable_rows
+from fleetprof.tasks.readers import delimited
+from fleetprof.tasks.readers.delimited import find_tables, split_rows, unreadable_rows
 
 
 def tables(text):
@@ -44,10 +44,18 @@ def test_unreadable_rows_give_their_count_and_first_line():
     assert unreadable_rows([9, 4]) == ["2 rows could not be read (cut or malformed), the first at line 4"]
 
 
-@given(st.lists(st.text('a…,;" ', max_size=8)), st.integers(1, 20))
-def test_lines_split_together_as_each_does_alone(lines, batch_bytes):
+def cells_by_line(text, first_line_number=1):
+    rows = split_rows(text, ",", first_line_number)
+    cells = [[cell.lstrip() for cell in row] for row in rows.cells.to_pylist()]
+    return dict(zip(rows.line_numbers.tolist(), cells, strict=True))
+
+
+@given(st.lists(st.text('a…,;" ', max_size=8) | st.sampled_from(["a,b", '"a,""b",c', "a, b,c"])))
+def test_a_long_table_splits_as_each_of_its_lines_does_alone(lines):
+    alone = {}
+    for number, line in enumerate(lines, 1):
+        alone |= cells_by_line(line, number)
+    assert cells_by_line("\n".join(lines)) == alone
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(csv_cells, "_BATCH_BYTES", batch_bytes)
-        cells, places = csv_cells.split_text("\n".join(lines), ",")
-    expected = {place: csv_cells.split_line(line, ",") for place, line in enumerate(lines) if line.strip(', "')}
-    assert dict(zip(places.tolist(), cells.to_pylist(), strict=True)) == expected
+        patch.setattr(delimited, "_MANY_LINES", 1)
+        assert cells_by_line("\n".join(lines)) == alone
