@@ -2,13 +2,14 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, tzinfo
 
 PLAUSIBLE_NS = range(1_500_000_000 * 10**9, 4_200_000_000 * 10**9)  # since 1970; other clocks count from boot
 
 _NO_HOSTS = ("", "localhost", "127.0.0.1", "::1")
 _PCI_ADDRESS = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})(?:\.([0-7]))?")
-_MOMENT = re.compile(r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:[+-]\d\d:?\d\d)?")
+_MOMENT = re.compile(r"20\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:[+-]\d\d:?\d\d|Z| UTC\b)?")
+_OUT_OF_ORDER = timedelta(minutes=1)  # Lines of several writers may be this far out of order.
 
 
 def host_name(stated: object) -> str | None:
@@ -29,10 +30,25 @@ def moment_at(epoch_ns: object) -> datetime | None:
     return datetime.fromtimestamp(epoch_ns // 10**6 / 1000, UTC)
 
 
-def moment_in(text: str) -> datetime | None:
-    """The first ISO date and time in the text. One with no zone is taken as UTC."""
+def in_utc(moment: datetime, zone: tzinfo, after: datetime | None = None) -> datetime:
+    """A time that states no zone is in `zone`.
+
+    The clocks show one hour twice when daylight saving ends. A time in that hour is of the first pass, unless the
+    time before it in the file, `after`, shows that they have been put back.
+    """
+    if moment.tzinfo:
+        return moment.astimezone(UTC)
+    first, second = (moment.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+    return second if after and first + _OUT_OF_ORDER < after < second + _OUT_OF_ORDER else first
+
+
+def moment_in(text: str, zone: tzinfo = UTC, after: datetime | None = None) -> datetime | None:
+    """The first ISO date and time in the text, as `in_utc` gives it."""
     if found := _MOMENT.search(text):
         with suppress(ValueError):
-            moment = datetime.fromisoformat(found[0])
-            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+            return in_utc(datetime.fromisoformat(found[0].replace(" UTC", "Z")), zone, after)
     return None
+
+
+def zone_note(zone: tzinfo) -> str:
+    return f"times that state no zone were taken as {zone}"

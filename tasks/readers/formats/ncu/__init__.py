@@ -75,7 +75,7 @@ def _read(content: Content) -> Reading:
     unreadable, unfinished = list[int](), list[int]()
     for written, line_numbers in writers:
         for page in _pages(written, log):
-            runs += [] if page.continues else [Run(room)]
+            runs += [] if page.continues else [Run(room, content.timezone)]
             page = _in_file(page, line_numbers) if line_numbers else page
             runs[-1].add(page)
             unreadable += page.unreadable_lines

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, tzinfo
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from ...contract import About, Capture, Process, Reading
 from ...delimited import unreadable_rows
 from ...metric_room import MetricRoom
 from ...numbers import Notation
-from ...placement import host_name, pci_address
+from ...placement import host_name, in_utc, pci_address, zone_note
 from ...ranged_names import split_ranged
 from .measures import Headlines, Measures, measure
 from .page import WHOLE_NUMBER, Page
@@ -37,8 +37,8 @@ _WHOLE = re.compile(WHOLE_NUMBER)
 class Run:
     """One run of ncu. Each piece's cells are turned into numbers as it comes."""
 
-    def __init__(self, room: MetricRoom) -> None:
-        self._room = room
+    def __init__(self, room: MetricRoom, zone: tzinfo) -> None:
+        self._room, self._zone = room, zone
         self._layout = ""
         self._notation: Notation | None = None
         self._processes: dict[Process, int] = {}  # until the end, `process` is a position in here
@@ -83,13 +83,14 @@ class Run:
             KERNEL_FINDINGS.name: _of_launches(KERNEL_FINDINGS, self._parts.pop("findings", []), rows),
             KERNEL_TIMES.name: _kernel_times(rows, headlines, self._is_summary),
         }
-        start, end = _moment(self._times[0]), _moment(self._times[-1])
+        start = _moment(self._times[0], self._zone)
+        end = _moment(self._times[-1], self._zone, after=start)
         about = About(processes=processes, captured_at=start, ended_at=end, is_replayed=True)
         problems = unreadable_rows(self._garbled_lines, "a value is no number in the table's locale")
         problems += filter(None, [self._notation.doubt, _missing_durations(rows, headlines)])
         notes = [f"{self._layout}; decimal {'point' if self._notation.decimal == '.' else 'comma'}; units as printed"]
         if about.captured_at:
-            notes.append("ncu prints launch times with no zone: UTC assumed")
+            notes.append(zone_note(self._zone))
         if not headlines.is_listed("duration_ns"):
             notes.append("no duration was measured: add `--metrics gpu__time_duration.sum`")
         return Reading([Capture(about, tables)], problems, notes)
@@ -237,7 +238,7 @@ def _missing_durations(launches: pa.Table, headlines: Headlines) -> str | None:
     return None
 
 
-def _moment(printed: str | None) -> datetime | None:
+def _moment(printed: str | None, zone: tzinfo, after: datetime | None = None) -> datetime | None:
     with suppress(ValueError):  # The month is in the user's language.
-        return datetime.strptime(printed or "", "%Y-%b-%d %H:%M:%S").replace(tzinfo=UTC)
+        return in_utc(datetime.strptime(printed or "", "%Y-%b-%d %H:%M:%S"), zone, after)  # noqa: DTZ007
     return None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from ....errors import UsageError
@@ -42,7 +42,7 @@ def count(text: str) -> int | None:
 
 
 def moment(text: str) -> datetime | None:
-    """ISO, or seconds since 1970 as with `SLURM_TIME_FORMAT=%s`."""
+    """ISO, or seconds since 1970 as with `SLURM_TIME_FORMAT=%s`. It has a zone only if it states one."""
     if is_unknown(text):
         return None
     if text.isdigit():
@@ -50,7 +50,7 @@ def moment(text: str) -> datetime | None:
     stated = datetime.fromisoformat(text.replace("/", "-"))
     if len(text) < len("2026-10-01T02:00") or not 2000 <= stated.year < 2100:
         raise ValueError("not a time")
-    return stated.astimezone(UTC) if stated.tzinfo else stated.replace(tzinfo=UTC)
+    return stated
 
 
 def duration_ns(text: str) -> int | None:
