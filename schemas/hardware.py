@@ -10,7 +10,11 @@ GPU_SAMPLES = Facts(
         PCI_BUS_ID,
         GPU_UUID,
         Column("gpu_index", "int64", "nvidia-smi's index of the GPU. CSV states it, as may the line about a lost GPU."),
-        Column("sampled_at", "timestamp", "Time of the snapshot. It states no zone, and is taken as UTC."),
+        Column(
+            "sampled_at",
+            "timestamp",
+            "Time of the snapshot. It states no zone, and is read in its source's `timezone`.",
+        ),
         Column("driver_version", "string", "Version of the NVIDIA driver."),
         Column("is_lost", "bool", "nvidia-smi names this GPU but cannot reach it."),
         Column("needs_reset", "bool", "The driver demands a reset of the GPU, a reboot of the node, or a drain."),
@@ -63,6 +67,9 @@ _ENDED_BY = Column(
     "`restart` if the node booted afterwards; `driver` if the driver withdrew this demand; else null.",
 )
 _RESTARTED_AT = Column("restarted_at", "timestamp", "Time of the boot.")
+_TIMEZONE = Column(
+    "timezone", "string", "Where the log states no year, its times stay local, in this zone. Null for UTC."
+)
 
 LOGGED_GPU_ERRORS = Facts(
     "logged_gpu_errors",
@@ -82,6 +89,7 @@ LOGGED_GPU_ERRORS = Facts(
         _OCCURRED_AT,
         _LAST_AT,
         Column("has_year", "bool", "False where the log states no year: both times are then given in 2000."),
+        _TIMEZONE,
         _UPTIME,
         Column("last_uptime_ns", "int64", "Time from boot to the last line."),
         _LINE_COUNT,
@@ -93,7 +101,11 @@ LOGGED_GPU_ERRORS = Facts(
 LOGGED_RESTARTS = Facts(
     "logged_restarts",
     "One row per kernel log and boot that has a clock time. Later logs repeat it: count in `node_restarts`.",
-    (_RESTARTED_AT, Column("has_year", "bool", "False where the log states no year: the time is then given in 2000.")),
+    (
+        _RESTARTED_AT,
+        Column("has_year", "bool", "False where the log states no year: the time is then given in 2000."),
+        _TIMEZONE,
+    ),
     owners=OF_NODES,
 )
 

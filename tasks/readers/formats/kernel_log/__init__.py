@@ -6,7 +6,7 @@ Of a line, only its time, host, GPU and code are kept.
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 import msgspec
 import pyarrow as pa
@@ -16,6 +16,7 @@ from .....schemas.hardware import GPU_SAMPLES, LOGGED_GPU_ERRORS, LOGGED_RESTART
 from ...content import BadReport, Content, Head
 from ...contract import About, Capture, Process, Reader, Reading
 from ...delimited import unreadable_rows
+from ...placement import zone_note
 from .. import nvidia_smi
 from .hosts import Burst, Host
 from .messages import is_template, is_unreadable_xid
@@ -47,7 +48,8 @@ def _recognises(head: Head) -> bool:
 
 
 class _Log:
-    def __init__(self) -> None:
+    def __init__(self, zone: tzinfo) -> None:
+        self.zone = zone
         self.hosts: dict[str | None, Host] = defaultdict(Host)
         self.last_moment: datetime | None = None
         self.unreadable_xids: list[int] = []
@@ -59,7 +61,7 @@ class _Log:
         if is_template(before + message) or (message.startswith(_BOOT) and not _OF_THE_KERNEL.search(before)):
             return
         # A message's later lines may have no prefix.
-        prefix = self._prefix = Prefix.of(before) if before.strip() else self._prefix
+        prefix = self._prefix = Prefix.of(before, self.zone, self._prefix) if before.strip() else self._prefix
         self.last_moment = max(filter(None, (self.last_moment, prefix.moment)), default=None)
         if message.startswith(_BOOT):
             self.hosts[prefix.host].boot(prefix)
@@ -77,7 +79,7 @@ class _Log:
 
 
 def _read(content: Content) -> Reading:
-    log, rendering = _Log(), nvidia_smi.rendering_of(content.head)
+    log, rendering = _Log(content.timezone), nvidia_smi.rendering_of(content.head)
     first_line_number, last_line = 1, ""
     for block in content.blocks():
         for offset, before, message in _marked_lines(block):
@@ -112,9 +114,14 @@ def _tidy(text: str) -> str:
 
 def _reading_of(log: _Log) -> Reading:
     hosts = list(enumerate(log.hosts.values()))
-    errors = [_row(index, burst, host) for index, host in hosts for burst in host.bursts.values()]
+    errors = [_row(index, burst, host, log.zone) for index, host in hosts for burst in host.bursts.values()]
     boots = [
-        {"process": index, "restarted_at": moment, "has_year": moment.year > NO_YEAR}
+        {
+            "process": index,
+            "restarted_at": moment,
+            "has_year": moment.year > NO_YEAR,
+            "timezone": _clock_zone(moment, log.zone),
+        }
         for index, host in hosts
         for moment in sorted(host.boots)
     ]
@@ -130,24 +137,30 @@ def _reading_of(log: _Log) -> Reading:
     }
     problems = unreadable_rows(log.unreadable_xids, "an Xid with no GPU or code")
     problems += unreadable_rows(log.undated_lines, _UNKNOWN_DATE)
-    notes = ["times that state no zone were taken as UTC" if errors else "the kernel's lines hold no error of a GPU"]
+    notes = [zone_note(log.zone) if errors else "the kernel's lines hold no error of a GPU"]
     if None in log.hosts and log.hosts[None].bursts:
         notes.append("its errors name no host: the path or a `node` label must, as in `node=gpu-17/dmesg.txt`")
     return Reading([Capture(about, tables)], problems, notes)
 
 
-def _row(process: int, burst: Burst, host: Host) -> dict[str, object]:
+def _row(process: int, burst: Burst, host: Host, zone: tzinfo) -> dict[str, object]:
     return burst.error._asdict() | {
         "process": process,
         "gpu_uuid": host.uuids.get(burst.error.pci_bus_id),
         "occurred_at": burst.first.moment,
         "last_occurred_at": burst.last.moment or burst.first.moment,
         "has_year": burst.first.moment and burst.first.moment.year != NO_YEAR,
+        "timezone": _clock_zone(burst.first.moment, zone),
         "uptime_ns": burst.first.uptime_ns,
         "last_uptime_ns": burst.last.uptime_ns,
         "line_count": burst.line_count,
         "ended_by": burst.ended_by,
     }
+
+
+def _clock_zone(moment: datetime | None, zone: tzinfo) -> str | None:
+    """The zone of a time that is still local, for lack of a year."""
+    return str(zone) if moment and moment.year <= NO_YEAR and str(zone) != "UTC" else None
 
 
 def _with_snapshots(log: Reading, snapshots: Reading) -> Reading:

@@ -4,10 +4,10 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import NamedTuple
 
-from ...placement import host_name, moment_at, moment_in
+from ...placement import host_name, in_utc, moment_at, moment_in
 
 BURST_GAP = timedelta(minutes=10)  # an error that comes again within this is the same incident
 NO_YEAR = 2000  # a leap year, so that every day is in it
@@ -48,8 +48,8 @@ class Prefix(NamedTuple):
     has_unknown_date: bool = False  # it has a date, in a language or an order that is not known here
 
     @classmethod
-    def of(cls, text: str) -> "Prefix":
-        host, uptime, moment = _HOST.search(text), _UPTIME.search(text), _moment(text)
+    def of(cls, text: str, zone: tzinfo, previous: "Prefix") -> "Prefix":
+        host, uptime, moment = _HOST.search(text), _UPTIME.search(text), _moment(text, zone, previous.moment)
         return cls(
             host_name(host[1] or host[2]) if host else None,
             moment,
@@ -75,13 +75,15 @@ class Prefix(NamedTuple):
         return not (self.moment or earlier.moment or self.has_unknown_date or earlier.has_unknown_date)
 
 
-def _moment(text: str) -> datetime | None:
+def _moment(text: str, zone: tzinfo, after: datetime | None) -> datetime | None:
+    """A zone's offset depends on the year, so a time with no year stays as the clock showed it."""
     if wordy := _WORDY_TIME.search(text):
         name = (wordy["name"] or "").lower()
         month = _MONTHS.get(name[:4]) or _MONTHS.get(name[:3]) or int(wordy["number"] or 0)
         with suppress(ValueError):
             clock = int(wordy["hour"]), int(wordy["minute"]), int(wordy["second"] or 0)
-            return datetime(int(wordy["year"] or NO_YEAR), month, int(wordy["day"]), *clock, tzinfo=UTC)
+            shown = datetime(int(wordy["year"] or NO_YEAR), month, int(wordy["day"]), *clock)  # noqa: DTZ001
+            return in_utc(shown, zone if wordy["year"] else UTC, after)
     if epoch := _EPOCH.match(text):
         return moment_at(int(epoch[1]) * 10**9)
-    return moment_in(text.replace(",", "."))
+    return moment_in(text.replace(",", "."), zone, after)

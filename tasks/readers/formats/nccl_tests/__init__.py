@@ -1,6 +1,7 @@
 """nccl-tests and rccl-tests: a collective's time and bandwidth by message size."""
 
 from collections import Counter
+from datetime import tzinfo
 from itertools import accumulate
 
 import numpy as np
@@ -9,6 +10,7 @@ from .....schemas.benchmarks import COLLECTIVE_BENCHMARKS
 from ....display import counted, natural
 from ...content import Content, Head
 from ...contract import About, Capture, Reader, Reading
+from ...placement import zone_note
 from .benchmark import Benchmark, Measurement
 from .collectives import identify
 from .document import has_document, read_document
@@ -44,7 +46,7 @@ def _read(content: Content) -> Reading:
             "several runs printed at once, so their hosts are unknown: label each task's lines (`srun -l`), "
             "or build the tests with MPI=1"
         )
-    return Reading(captures, problems, _notes(kept) if kept else [])
+    return Reading(captures, problems, _notes(kept, content.timezone) if kept else [])
 
 
 def _captures(benchmarks: list[Benchmark]) -> list[Capture]:
@@ -114,7 +116,7 @@ def _stops(benchmarks: list[Benchmark]) -> list[str]:
     return [f"the run at line {first.line_number} stopped {when} ({cause}): rerun it with NCCL_DEBUG=INFO{others}"]
 
 
-def _notes(benchmarks: list[Benchmark]) -> list[str]:
+def _notes(benchmarks: list[Benchmark], zone: tzinfo) -> list[str]:
     notes = [f"{counted(len(benchmarks), 'benchmark run')}; bandwidths in 10^9 bytes/s"]
     if unnamed := sum(not benchmark.stated_test for benchmark in benchmarks if benchmark.measurements):
         notes.append(f"the collective of {counted(unnamed, 'run')} is not stated, and was told from the table")
@@ -123,7 +125,7 @@ def _notes(benchmarks: list[Benchmark]) -> list[str]:
     if any(benchmark.measurements and benchmark.measurements[0].time_ns is None for benchmark in benchmarks):
         notes.append("with `-C 1` the times are the host's, and are in `cpu_time_ns`")
     if any(benchmark.started_at for benchmark in benchmarks):
-        notes.append("times of day with no zone were taken as UTC")
+        notes.append(zone_note(zone))
     return notes
 
 

@@ -80,14 +80,15 @@ def has_document(head: Head) -> bool:
 def read_document(content: Content) -> tuple[list[Benchmark], list[str]]:
     document = _decoded(content)
     config, verdict = document.config, document.out_of_bounds
+    started_at = moment_in(document.start_time, content.timezone)
     benchmark = Benchmark(
         line_number=1,
         stated_test=document.args[0] if document.args else None,
         ranks={device.rank: _process(device) for device in config.devices},
         settings={name: str(value) for key, name in _SETTINGS.items() if (value := getattr(config, key)) is not None},
         measurements=[measurement for result in document.results for measurement in _placements(result)],
-        started_at=moment_in(document.start_time),
-        ended_at=moment_in(document.end_time),
+        started_at=started_at,
+        ended_at=moment_in(document.end_time, content.timezone, after=started_at),
         is_finished=verdict is not None,
         is_out_of_bounds=bool(verdict and verdict.get("count")),
     )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
 from itertools import takewhile
 
 from ...content import Head
@@ -67,6 +68,7 @@ class _Row:
 class Log:
     """Scans a log, line by line, into benchmarks."""
 
+    zone: tzinfo
     benchmarks: list[Benchmark] = field(default_factory=list)
     unreadable_lines: list[int] = field(default_factory=list)
     _stage: int = -1
@@ -75,6 +77,7 @@ class Log:
     _groups: dict[int, str | None] = field(default_factory=dict)
     _hosts: set[str] = field(default_factory=set)
     _places: dict[tuple[str, str], tuple[str | None, str | None]] = field(default_factory=dict)  # as printed, and read
+    _last_moment: datetime | None = None
     _mention: str | None = None
     _libraries: dict[str, str] = field(default_factory=dict)  # as last stated: they hold for the runs that follow
     _tuning: dict[str, str] = field(default_factory=dict)
@@ -84,7 +87,8 @@ class Log:
         if is_unfinished and not line.endswith(_WHOLE_ENDINGS):
             line = line.rpartition(" ")[0]  # The file may be cut inside its last word.
         # A launcher, NCCL's log or the table's last column may give the time of day.
-        moment = moment_in(printed) if ":" in printed else None
+        moment = moment_in(printed, self.zone, self._last_moment) if ":" in printed else None
+        self._last_moment = moment or self._last_moment
         was_open = self.open_run if moment else None
         if line:
             self._scan(line, line_number)

@@ -25,7 +25,7 @@ _TAG_TIME = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4
 
 def read_log(content: Content) -> tuple[list[Benchmark], list[str]]:
     """The runs in the order of their first lines, and the problems."""
-    logs = {label: Log() for label in _writers(content.searchable(content.text))} or {"": Log()}
+    logs = {label: Log(content.timezone) for label in _writers(content.searchable(content.text)) or [""]}
     latest = next(iter(logs.values()))
     lines = content.text.split("\n")
     last = len(lines)

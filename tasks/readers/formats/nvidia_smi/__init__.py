@@ -1,7 +1,9 @@
 """Snapshots of a node's GPUs: `nvidia-smi -q`, as text or XML, and `nvidia-smi --query-gpu`, as CSV."""
 
 from collections.abc import Callable, Iterator
+from datetime import tzinfo
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +12,7 @@ from .....schemas.hardware import GPU_SAMPLES
 from ...content import Content, Head
 from ...contract import About, Capture, Process, Reader, Reading
 from ...delimited import has_table
+from ...placement import zone_note
 from ...search import Searchable
 from .fields import IDENTIFIERS, Stated, sample_of
 from .renderings import BANNER, CSV_MARKERS, LOST, XML_ROOT, from_csv, from_text, from_xml, is_csv_header
@@ -44,6 +47,15 @@ def _recognises(head: Head) -> bool:
     return rendering_of(head) is not None and not head.holds(*KERNEL_LOG_MARKERS)
 
 
+def _samples(gpus: Iterator[Stated], zone: tzinfo) -> Iterator[dict[str, Any]]:
+    previous_time = None
+    for gpu in gpus:
+        sample = sample_of(gpu, zone, previous_time)
+        previous_time = sample["sampled_at"] or previous_time
+        if _says_something(sample):
+            yield sample
+
+
 def _says_something(row: dict[str, object]) -> bool:
     """Any line with enough commas would pass for a GPU's name."""
     figures = (value for field, value in row.items() if field not in IDENTIFIERS and field != "is_lost")
@@ -54,7 +66,7 @@ def read(content: Content, rendering: Rendering | None = None) -> Reading:
     rendering = rendering or rendering_of(content.head)
     assert rendering  # it was recognised
     problems: list[str] = []
-    samples = filter(_says_something, map(sample_of, rendering(content, problems)))
+    samples = _samples(rendering(content, problems), content.timezone)
     names: dict[str | None, int] = {}  # a GPU is no rank, so a process stands only for its model's name
     batches = []
     while rows := list(islice(samples, _BATCH_ROWS)):
@@ -70,7 +82,7 @@ def read(content: Content, rendering: Rendering | None = None) -> Reading:
         is_whole_job=True,
         is_of_job=False,
     )
-    notes = ["its times state no zone, and were taken as UTC; processes and serial numbers were skipped"]
+    notes = [zone_note(content.timezone), "processes and serial numbers were skipped"]
     return Reading([Capture(about, {GPU_SAMPLES.name: table})], problems, notes)
 
 

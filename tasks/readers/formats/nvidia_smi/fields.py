@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, tzinfo
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from ....options import MIB
-from ...placement import moment_in, pci_address
+from ...placement import in_utc, moment_in, pci_address
 
 Value = TypeVar("Value")
 Stated = Iterable[tuple[str, str]]  # a GPU's values, by their path
@@ -90,7 +90,7 @@ def states_error(text: str) -> bool:
     return bool(_ERROR.search(text))
 
 
-def sample_of(stated: Stated) -> dict[str, Any]:
+def sample_of(stated: Stated, zone: tzinfo, previous_time: datetime | None) -> dict[str, Any]:
     """A row of `gpu_samples`, with `gpu_name`."""
     texts: dict[str, list[str]] = defaultdict(list)
     errors = set()
@@ -104,6 +104,7 @@ def sample_of(stated: Stated) -> dict[str, Any]:
         return [value for text in texts.get(field, ()) if (value := parse(text)) is not None]
 
     row: dict[str, Any] = {field: _first(values(field, parse)) for field, parse in _PARSERS.items()}
+    row["sampled_at"] = _first(values("sampled_at", lambda text: _moment(text, zone, previous_time)))
     row["power_limit_watts"] = row["power_limit_watts"] or _first(values("set_limit", _number))
     for field in ("corrected_errors", "uncorrected_errors", "lifetime_uncorrected_errors"):
         counts = values(field, _whole)[:1] or values(f"{field} parts", _whole)
@@ -180,16 +181,15 @@ def _uuid(text: str) -> str | None:
 
 
 @lru_cache(maxsize=64)
-def _moment(text: str) -> datetime | None:
+def _moment(text: str, zone: tzinfo, after: datetime | None) -> datetime | None:
     for time_format in _TIME_FORMATS:
         with suppress(ValueError):
-            moment = datetime.strptime(text, time_format).replace(tzinfo=UTC)
-            return moment if 2000 <= moment.year < 2100 else None
-    return moment_in(text)
+            moment = datetime.strptime(text, time_format)  # noqa: DTZ007
+            return in_utc(moment, zone, after) if 2000 <= moment.year < 2100 else None
+    return moment_in(text, zone, after)
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    "sampled_at": _moment,
     "driver_version": _version,
     "gpu_name": _name,
     "gpu_uuid": _uuid,
