@@ -15,7 +15,9 @@ _ALLOCATION = (
     Column("hosts", "string", "Its nodes, comma-separated; null if it was given none."),
     Column("node_count", "int64", "Nodes that it was given."),
     Column("gpu_count", "int64", "GPUs that it was given, on all nodes together."),
-    Column("started_at", "timestamp", "Null if it has not started. A time with no zone is taken as UTC."),
+    Column(
+        "started_at", "timestamp", "Null if it has not started. A time with no zone is read in its source's `timezone`."
+    ),
     Column("ended_at", "timestamp", "Null if it has not ended."),
     Column("elapsed_ns", "int64", "How long it ran, or had run when the record was taken."),
 )

@@ -164,8 +164,8 @@ class Content:
         self.measured: tuple[str, int] | None = None  # hash and inflated size, once a pass has reached the end
 
     @classmethod
-    def of(cls, data: bytes, limits: Limits | None = None) -> "Content":
-        return cls(lambda: io.BytesIO(data), len(data), limits)
+    def of(cls, data: bytes, limits: Limits | None = None, timezone: ZoneInfo | None = None) -> "Content":
+        return cls(lambda: io.BytesIO(data), len(data), limits, timezone)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

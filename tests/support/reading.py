@@ -2,17 +2,19 @@
 
 from dataclasses import replace
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from fleetprof.tasks.derive.interpret import interpreted
 from fleetprof.tasks.readers.content import Content
 from fleetprof.tasks.readers.dispatch import read_report
 
 
-def read(report, limits=None):
+def read(report, limits=None, timezone="UTC"):
     """The outcome for a path, bytes or text, with its kernels classified."""
     if isinstance(report, Path):
         report = report.read_bytes()
-    outcome = read_report(Content.of(report.encode() if isinstance(report, str) else report, limits))
+    data = report.encode() if isinstance(report, str) else report
+    outcome = read_report(Content.of(data, limits, ZoneInfo(timezone)))
     return replace(outcome, captures=[interpreted(capture) for capture in outcome.captures])
 
 
