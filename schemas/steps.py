@@ -2,6 +2,7 @@
 
 from .common import CATEGORY, CONTEXT, KERNEL, TOTAL_NS, Facts
 from .declare import Column, Table
+from .work import FLOPS, MOVED_BYTES, ROOFLINE
 
 STEP = Column("step", "int64", "The step's number as marked, else its position from 0. Null for GPU work in no step.")
 STEP_DURATION_NS = Column("duration_ns", "int64", "The step's length on the host, as marked or logged.")
@@ -86,7 +87,15 @@ STEPS = Table(
 OPERATOR_STATS = Table(
     "operator_stats",
     "One row per run, rank and operator. Each GPU event is counted once, so the table sums.",
-    (*CONTEXT, _OPERATOR, *_TOTALS),
+    (
+        *CONTEXT,
+        _OPERATOR,
+        *_TOTALS,
+        FLOPS,
+        MOVED_BYTES,
+        *ROOFLINE,
+        Column("reason", "string", "Why a product has no `flops` or no `roofline_share`, and what to turn on."),
+    ),
 )
 
 STATED = (LAUNCH_ORIGINS, TIMED_COPIES, LOST_LAUNCHES, STEP_RANGES, HOST_WAITS)
