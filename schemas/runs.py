@@ -2,6 +2,7 @@
 
 from .common import DEVICE, GPU_NAME, GPU_UUID, JOB, MODEL, NODE, PCI_BUS_ID, PID, POD, RANK, REPORT_ID, RUN_ID
 from .declare import Column, Table
+from .outcomes import SPEEDS
 
 FORMAT = Column("format", "string", "The report's format, told from its content.")
 URI = Column("uri", "string", "Where the file was found.")
@@ -93,6 +94,7 @@ RUNS = Table(
             "Its format, then short hashes of its five largest kernels or commonest recorded calls. Runs of one "
             "program share most of them.",
         ),
+        *SPEEDS,
     ),
 )
 

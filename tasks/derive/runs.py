@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from ...schemas.outcomes import LOGGED_SPEEDS
 from ...schemas.runs import BALANCE, RUNS, STATED_RUNS
 from ..sql import sql
 from .derivation import Derivation
@@ -44,7 +45,10 @@ SELECT runs.* REPLACE (
     kernels.kernel_ns::BIGINT AS kernel_ns,
     kernels.comm_ns::BIGINT AS comm_ns,
     kernels.basis AS basis,
-    coalesce(verdicts.step_ns::BIGINT, runs.step_ns) AS step_ns,
+    coalesce(verdicts.step_ns::BIGINT, runs.step_ns, logged_speeds.step_ns) AS step_ns,
+    logged_speeds.tokens_per_second AS tokens_per_second,
+    logged_speeds.tflops_per_gpu AS tflops_per_gpu,
+    logged_speeds.mfu AS mfu,
     balance.balanced_step_ns AS balanced_step_ns,
     balance.imbalance_cause AS imbalance_cause,
     verdicts.straggler_count::BIGINT AS straggler_count,
@@ -57,13 +61,13 @@ SELECT runs.* REPLACE (
 )
 FROM runs LEFT JOIN kernels USING (run_id, is_replayed) LEFT JOIN verdicts USING (run_id)
     LEFT JOIN mean_steps USING (run_id) LEFT JOIN balance USING (run_id) LEFT JOIN logs USING (run_id)
-    LEFT JOIN signatures USING (run_id)
+    LEFT JOIN signatures USING (run_id) LEFT JOIN logged_speeds USING (run_id)
 """
-_INPUTS = ("kernel_stats", "rank_skew", "steps", "logged_steps", "recorded_calls", BALANCE.name)
+_INPUTS = ("kernel_stats", "rank_skew", "steps", "logged_steps", "recorded_calls", BALANCE.name, LOGGED_SPEEDS.name)
 
 
 def with_headlines(runs: pa.Table, *inputs: pa.Table) -> pa.Table:
     return RUNS.conform(sql(_HEADLINES, runs=runs, **dict(zip(_INPUTS, inputs, strict=True))))
 
 
-DERIVATION = Derivation("runs", "run", (STATED_RUNS, *_INPUTS), (RUNS,), with_headlines, version=3)
+DERIVATION = Derivation("runs", "run", (STATED_RUNS, *_INPUTS), (RUNS,), with_headlines, version=4)
