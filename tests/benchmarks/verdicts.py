@@ -1,6 +1,6 @@
 """How often the verdicts are right, on real and on seeded simulated jobs.
 
-usage: python tests/benchmarks/verdicts.py [--jobs 1000] [--first-seed 0] [--real]
+usage: python tests/benchmarks/verdicts.py [--jobs 1000] [--first-seed N] [--real]
 """
 
 import argparse
@@ -61,13 +61,17 @@ class Trial(NamedTuple):
         return all((cause == "slow_kernels") == (rank in self.job.slow_kernels) for rank, cause in self.named.items())
 
     @property
+    def is_grave(self):
+        return self.slowdown >= 0.15
+
+    @property
     def is_clear(self):
         """The fault slows the job by 15%, stands clear of its noise, and two whole steps of it were captured."""
         job = self.job
         needs_every_peer = job.world_size // job.pp == 2 or not job.is_one_job
         lost = [*job.late_starts.values(), *(job.early_ends.values() if needs_every_peer else ())]
         steps = job.steps - sum(math.ceil(share * job.steps) for share in lost)
-        return self.slowdown >= 0.15 and steps >= 2 and self.slowdown >= CLEAR * noise_share(job)
+        return self.is_grave and steps >= 2 and self.slowdown >= CLEAR * noise_share(job)
 
 
 def drawn_job(seed):
@@ -155,23 +159,22 @@ def print_row(*cells):
 
 
 def print_table(done):
-    print_row("Layout", "Clear faults named", "All faults of 15% named", "Of those, cleared", "Innocent named")
-    print("|---" * 5 + "|")
-    for layout in (*LAYOUTS, "all"):
-        own = [trial for trial in done if layout in (trial.layout, "all")]
-        slowed, clear = [t for t in own if t.slowdown >= 0.15], [t for t in own if t.is_clear]
-        cleared = sum(trial.is_cleared for trial in slowed)
-        print_row(layout, tally(clear, "is_found"), tally(slowed, "is_found"), cleared, tally(own, "accuses_innocent"))
-    print(f"\nRight cause: {tally([t for t in done if t.named and not t.accuses_innocent], 'has_right_cause')}")
-    for steps in (1, 2, 3):
-        found = tally([t for t in done if t.slowdown >= 0.15 and t.job.steps == steps], "is_found")
-        print(f"All faults of 15% named from {steps} steps: {found}")
-    print(f"Faults of 5 to 15% named: {tally([t for t in done if 0.05 <= t.slowdown < 0.15], 'is_found')}")
-    summaries = [trial._replace(rows=trial.summary_rows) for trial in done]
-    found = tally([trial for trial in summaries if trial.is_clear], "is_found")
-    print(
-        f"From kernel totals alone: clear faults named, {found}; innocent named, {tally(summaries, 'accuses_innocent')}"
-    )
+    by_method = (done, [trial._replace(rows=trial.summary_rows) for trial in done])
+
+    def line(title, outcome, counts):
+        print_row(title, *(tally(list(filter(counts, some)), outcome) for some in by_method))
+
+    print_row("", "From timelines", "From summaries")
+    print("|---" * 3 + "|")
+    line("Faults of 15% or more named", "is_found", lambda t: t.is_grave)
+    line("Of those faults, wrongly cleared", "is_cleared", lambda t: t.is_grave)
+    line("Faults of 5 to 15% named", "is_found", lambda t: t.slowdown >= 0.05 and not t.is_grave)
+    line("Jobs in which a healthy rank was named", "accuses_innocent", lambda t: True)
+    line("Right cause", "has_right_cause", lambda t: t.named and not t.accuses_innocent)
+    for steps, title in enumerate(("1 step", "2 steps", "3 steps", "4 steps or more"), 1):
+        line(f"15% or more, {title}", "is_found", lambda t, steps=steps: t.is_grave and min(t.job.steps, 4) == steps)
+    for layout in LAYOUTS:
+        line(f"15% or more, {layout}", "is_found", lambda t, layout=layout: t.is_grave and t.layout == layout)
 
 
 def print_real(name):
@@ -201,7 +204,7 @@ def print_real(name):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--jobs", type=int, default=1000)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--first-seed", type=int, default=3_000_000, help="develop rules on other seeds")
     parser.add_argument("--real", action="store_true", help="judge the real jobs beside the checkout instead")
     parser.add_argument("--name", help="with --real: give every collective this kernel name, and no metadata")
     options = parser.parse_args()

@@ -1,8 +1,12 @@
-"""Which rank holds a job back: from timelines where all ranks have them, else from kernel totals or a ledger."""
+"""Which rank holds a job back: from timelines where all ranks have them, else from kernel totals or a ledger.
+
+`kernels` totals each rank's kernels, and `peers` finds the ranks that can be compared. `summary` judges from totals.
+`timeline` judges from timelines: `matching` finds each collective on its other ranks (with `align` and `unknowns`),
+`steps` reduces each rank to a few totals a step, `chance` tests its delay, and `lateness` decides.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,23 +14,24 @@ import pyarrow.compute as pc
 
 from ....schemas.skew import KERNEL_SKEW, RANK_SKEW
 from ....schemas.timelines import COLLECTIVE_CALLS, TIMELINE_CALLS, TIMELINE_SPANS, TIMELINE_UNKNOWNS
+from ...display import printable
 from ...options import Thresholds
 from ...sql import sql
-from .calls import Calls
 from .kernels import kernel_skew, times_by_rank, totals_by_rank, with_collectives, with_evenness
-from .matching import are_exchanges
+from .matching import Calls, are_exchanges
 from .peers import peer_groups
 from .summary import judge_summaries
 from .timeline import judge_timelines
 from .unknowns import collectives_among, hidden_waits, with_calls
 from .variance import with_call_variance
-from .wording import NO_TIMES, hidden_wait
+from .verdict import Row
 
 __all__ = ["VERSION", "skew_tables", "with_call_variance"]
 
-VERSION = 3  # Raise it when a verdict or a figure changes.
+VERSION = 4  # Raise it when a verdict or a figure changes.
 
-Row = dict[str, Any]
+_NO_TIMES = "Cannot tell: the reports give no kernel times for this rank."
+_NAME_LENGTH = 80
 
 # A rank can be several processes or devices. Its timeline is that of the busiest.
 # A capture stored without its launches has no `cycle_count`, so its rarest repeated kernel stands in.
@@ -62,18 +67,18 @@ def skew_tables(
     totals = totals_by_rank(times)
     peers = peer_groups(times, lambda run_id: run_id in calls and are_exchanges(Calls(calls[run_id])))
     peers = with_evenness(peers, times)
-    findings = [*_structure(graph_skew), *totals.to_pylist(), *map(_span_figures, spans.to_pylist())]
-    findings += peers.select(["run_id", "rank", "peer_group"]).to_pylist()
+    results = [*_structure(graph_skew), *totals.to_pylist(), *map(_span_figures, spans.to_pylist())]
+    results += peers.select(["run_id", "rank", "peer_group"]).to_pylist()
     matched = [COLLECTIVE_CALLS.empty()]
     spans_by_run, peers_by_run = _by_rank(spans), _by_rank(peers)
     for run_id, rows in calls.items():
-        judged, own = judge_timelines(rows, spans_by_run[run_id], peers_by_run[run_id], thresholds)
-        findings += [{"run_id": run_id, "rank": rank, **columns} for rank, columns in judged.items()]
-        matched.append(own)
+        judged, matched_calls = judge_timelines(rows, spans_by_run[run_id], peers_by_run[run_id], thresholds)
+        results += [{"run_id": run_id, "rank": rank, **columns} for rank, columns in judged.items()]
+        matched.append(matched_calls)
     summarised = peers.filter(pc.invert(pc.is_in(peers["run_id"], pa.array(calls, pa.string()))))
-    findings += judge_summaries(times, totals, summarised, thresholds)
+    results += judge_summaries(times, totals, summarised, thresholds)
     return {
-        RANK_SKEW.name: _rank_skew(ranks, findings, hidden_waits(times, peers, thresholds)),
+        RANK_SKEW.name: _rank_skew(ranks, results, hidden_waits(times, peers, thresholds)),
         KERNEL_SKEW.name: kernel_skew(times, peers, ranks),
         COLLECTIVE_CALLS.name: pa.concat_tables(matched),
     }
@@ -105,9 +110,10 @@ def _calls_by_run(
     calls = dict(_by_run(timelines.get(TIMELINE_CALLS.name), spans, "collective"))
     recognised, spans_by_run = [], _by_rank(spans)
     for run_id, unknowns in _by_run(timelines.get(TIMELINE_UNKNOWNS.name), spans, "kernel"):
-        own = spans_by_run[run_id]
-        comm_ns = {rank: span["comm_ns"] or 0 for rank, span in own.items()}
-        if kernels := list(collectives_among(unknowns, max(span["duration_ns"] for span in own.values()), comm_ns)):
+        run_spans = spans_by_run[run_id]
+        comm_ns = {rank: span["comm_ns"] or 0 for rank, span in run_spans.items()}
+        span_ns = max(span["duration_ns"] for span in run_spans.values())
+        if kernels := list(collectives_among(unknowns, span_ns, comm_ns)):
             calls[run_id] = with_calls(calls.get(run_id, TIMELINE_CALLS.table.empty()), unknowns, kernels)
             recognised += [(run_id, kernel) for kernel in kernels]
     return dict(sorted(calls.items())), recognised
@@ -117,27 +123,38 @@ def _by_run(launches: pa.Table | None, spans: pa.Table, tie_break: str) -> Itera
     """Each run's launches on the timelines of `spans`, in order of rank and start."""
     if launches is None or not launches.num_rows:
         return
-    same_process = " AND ".join(f"own.{key} IS NOT DISTINCT FROM spans.{key}" for key in ("report_id", "pid", "device"))
+    same_process = " AND ".join(
+        f"launch.{key} IS NOT DISTINCT FROM spans.{key}" for key in ("report_id", "pid", "device")
+    )
     query = f"""
-        SELECT position, run FROM own
+        SELECT position, run FROM launch
         JOIN (SELECT *, dense_rank() OVER (ORDER BY run_id) AS run FROM spans) spans
-            ON own.run_id = spans.run_id AND own.rank = spans.rank AND {same_process}
-        ORDER BY run, own.rank, own.start_ns, own.duration_ns, stream, {tie_break}
+            ON launch.run_id = spans.run_id AND launch.rank = spans.rank AND {same_process}
+        ORDER BY run, launch.rank, launch.start_ns, launch.duration_ns, stream, {tie_break}
     """
     launches = launches.combine_chunks()
-    order = sql(query, own=launches.append_column("position", pa.array(np.arange(len(launches)))), spans=spans)
+    order = sql(query, launch=launches.append_column("position", pa.array(np.arange(len(launches)))), spans=spans)
     runs = np.split(order["position"].to_numpy(), np.flatnonzero(np.diff(order["run"].to_numpy())) + 1)
     for positions in filter(len, runs):
         rows = launches.take(positions)
         yield rows["run_id"][0].as_py(), rows
 
 
-def _rank_skew(ranks: pa.Table, findings: list[Row], hidden: pa.Table) -> pa.Table:
-    rows = {(row["run_id"], row["rank"]): row | {"evidence": NO_TIMES} for row in ranks.to_pylist()}
-    for finding in findings:
-        rows.get((finding["run_id"], finding["rank"]), {}).update(finding)
+def _rank_skew(ranks: pa.Table, results: list[Row], hidden: pa.Table) -> pa.Table:
+    rows = {(row["run_id"], row["rank"]): row | {"evidence": _NO_TIMES} for row in ranks.to_pylist()}
+    for result in results:
+        rows.get((result["run_id"], result["rank"]), {}).update(result)
     for each in hidden.to_pylist():
         # A rank that may be waiting in the kernel cannot be named, and one that is not cannot be cleared.
         if (row := rows.get((each["run_id"], each["rank"]), {})).get("is_straggler") == each["waits"]:
-            row.update(hidden_wait(each["kernel"]))
+            row.update(_hidden_wait(each["kernel"]))
     return RANK_SKEW.from_rows(rows.values()).sort_by([("run_id", "ascending"), ("rank", "ascending")])
+
+
+def _hidden_wait(kernel: str) -> Row:
+    name = printable(kernel if len(kernel) <= _NAME_LENGTH else f"{kernel[:_NAME_LENGTH]}…")
+    evidence = (
+        f"Cannot tell: `{name}` takes far longer on some ranks than on others, as a collective would. "
+        "If it is one, add a `[[kernels]]` pattern for it."
+    )
+    return {"is_straggler": None, "cause": None, "cost_ns": None, "evidence": evidence}

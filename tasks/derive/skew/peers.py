@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from ...sql import sql
 
-_UNEVEN = 1.4  # a pipeline's inner stages send about twice as often as its ends
+_UNEVEN = 1.4  # A pipeline's inner stages send about twice as often as its ends.
+# The share of their kernel families that peers have in common. Ranks that communicate are of one job, so less will do.
+_ALIKE_IN_ONE_JOB, _ALIKE_OTHERWISE = 0.5, 0.8
 # Libraries pick matrix, attention and sorting kernels by the data's shape, and number generated ones as they go.
 _FAMILIES = r"""
     WITH names AS (
@@ -42,7 +44,7 @@ _SCHEMA = pa.schema({"run_id": pa.string(), "rank": pa.int64(), "peer_group": pa
 
 
 @dataclass
-class _Kind:
+class _RankKind:
     """Ranks that run the same families of kernels."""
 
     ranks: list[int]
@@ -51,16 +53,16 @@ class _Kind:
     is_short: bool
     sends: float
     send_share: float
-    guests: list[int] = field(default_factory=list)  # ranks of other kinds that joined it
+    joined_ranks: list[int] = field(default_factory=list)  # those of other kinds
 
-    def likeness(self, other: "_Kind") -> float:
+    def likeness(self, other: "_RankKind") -> float:
         either = self.families | other.families
         return len(self.families & other.families) / len(either) if either else 1
 
-    def is_nested_with(self, other: "_Kind") -> bool:
+    def is_nested_with(self, other: "_RankKind") -> bool:
         return self.families <= other.families or other.families <= self.families
 
-    def sends_like(self, other: "_Kind") -> bool:
+    def sends_like(self, other: "_RankKind") -> bool:
         pairs = ((self.sends, other.sends), (self.send_share, other.send_share))
         return any(max(pair) <= _UNEVEN * min(pair) for pair in pairs)
 
@@ -70,35 +72,35 @@ def peer_groups(times: pa.Table, are_exchanges: Callable[[str], bool]) -> pa.Tab
 
     `are_exchanges` tells whether a run's timelines show its seeming sends to be collectives.
     """
-    runs: dict[str, list[_Kind]] = defaultdict(list)
+    runs: dict[str, list[_RankKind]] = defaultdict(list)
     for row in sql(_KINDS, times=times).to_pylist():
-        runs[row.pop("run_id")].append(_Kind(**row | {"families": frozenset(row["families"])}))
+        runs[row.pop("run_id")].append(_RankKind(**row | {"families": frozenset(row["families"])}))
     rows = []
     for run_id, kinds in runs.items():
         may_send = any(kind.sends for kind in kinds) and len(kinds) > 1 and not are_exchanges(run_id)
         groups = _merged(kinds, may_send)
         is_pipeline = may_send and sum(group.communicates for group in groups) > 1
-        for ranks in _stages(groups) if is_pipeline else (group.ranks + group.guests for group in groups):
+        for ranks in _stages(groups) if is_pipeline else (group.ranks + group.joined_ranks for group in groups):
             common = {"run_id": run_id, "peer_group": min(ranks), "is_pipeline": is_pipeline}
             rows += [{"rank": rank, **common} for rank in ranks]
     return pa.Table.from_pylist(rows, _SCHEMA)
 
 
-def _merged(kinds: list[_Kind], may_send: bool) -> list[_Kind]:
+def _merged(kinds: list[_RankKind], may_send: bool) -> list[_RankKind]:
     """Each kind, largest first, joins the group most like it, if it may join any."""
     if may_send and len(kinds[0].ranks) == 1:  # one rank to a stage
         return kinds
     may_join = _is_odd_one_out if may_send else _is_alike
-    groups: list[_Kind] = []
+    groups: list[_RankKind] = []
     for kind in kinds:
         if candidates := [group for group in groups if may_join(kind, group)]:
-            max(candidates, key=kind.likeness).guests += kind.ranks
+            max(candidates, key=kind.likeness).joined_ranks += kind.ranks
         else:
             groups.append(kind)
     return groups
 
 
-def _stages(groups: list[_Kind]) -> list[list[int]]:
+def _stages(groups: list[_RankKind]) -> list[list[int]]:
     """Inner stages run the same kernels, but not always as much of them. The ranks' numbers tell them apart.
 
     Frameworks number each stage's ranks in blocks of one size, which the first stage gives away.
@@ -111,8 +113,10 @@ def _stages(groups: list[_Kind]) -> list[list[int]]:
     kind_of_block = {rank // size: kind for rank, kind in kinds.items()}
     stages = defaultdict(list)
     for index, group in enumerate(groups):
-        for rank in group.ranks + group.guests:
-            is_placed = rank not in kinds and size <= max(kinds)  # A cut capture may lack its stage's own kernels.
+        for rank in group.ranks + group.joined_ranks:
+            is_placed = rank not in kinds and size <= max(
+                kinds
+            )  # A cut capture may lack the kernels that mark its stage.
             stages[kind_of_block.get(rank // size, index) if is_placed else index, rank // size % period].append(rank)
     return list(stages.values())
 
@@ -127,13 +131,13 @@ def _block_size(kinds: dict[int, int]) -> int:
     return min(fitting, key=lambda size: end % size > 0, default=end)
 
 
-def _is_alike(kind: _Kind, group: _Kind) -> bool:
+def _is_alike(kind: _RankKind, group: _RankKind) -> bool:
     if kind.communicates and group.communicates:
-        return kind.likeness(group) >= 0.5 or kind.is_nested_with(group)
-    return kind.communicates == group.communicates and kind.likeness(group) >= 0.8
+        return kind.likeness(group) >= _ALIKE_IN_ONE_JOB or kind.is_nested_with(group)
+    return kind.communicates == group.communicates and kind.likeness(group) >= _ALIKE_OTHERWISE
 
 
-def _is_odd_one_out(kind: _Kind, group: _Kind) -> bool:
+def _is_odd_one_out(kind: _RankKind, group: _RankKind) -> bool:
     """Pipeline stages differ in only a few kernels, so only a lone rank that adds or lacks some is taken in."""
     is_cut = kind.is_short and kind.communicates
     return len(kind.ranks) == 1 and kind.is_nested_with(group) and (is_cut or kind.sends_like(group))

@@ -2,9 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 from statistics import median
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,15 +11,14 @@ from ....schemas.timelines import COLLECTIVE_CALLS
 from ...intervals import Busy, Integers
 from ...options import Thresholds
 from ..classify import COLLECTIVES
-from .calls import ALL_REDUCE, Calls
-from .comparison import costs
-from .lateness import Lateness, lateness_by_rank
-from .matching import Matches
-from .progress import Progress
-from .rules import cause_of, deciding_rule, is_suspect
-from .wording import COMPANIONS, NO_CALLS, NO_PEERS, POOR_MATCH, TYPICAL_STEP, lone_stage, verdict
+from .lateness import Lateness, judge, lateness_by_rank
+from .matching import ALL_REDUCE, Calls, Matches
+from .steps import RunningTotals
+from .verdict import NO_PEERS, Row, costs
 
-Row = dict[str, Any]
+_LEAST_STAGE_WAIT = 0.1  # of the threshold. A stage that waits less than this may be what all others wait for.
+_NO_CALLS = "Cannot tell: its timeline has no collectives."
+_POOR_MATCH = "Cannot tell: too few of its collectives line up with those of its peers."
 
 
 def judge_timelines(
@@ -32,24 +29,27 @@ def judge_timelines(
     groups = defaultdict(list)
     for rank in calls.by_rank:
         groups[peers[rank]["peer_group"]].append(rank)
-    peer_group = np.concatenate([np.full(len(own), peers[rank]["peer_group"]) for rank, own in calls.by_rank.items()])
+    peer_group = np.concatenate([np.full(len(part), peers[rank]["peer_group"]) for rank, part in calls.by_rank.items()])
     is_pipeline = any(row["is_pipeline"] for row in peers.values())
     matches = Matches(calls, peer_group, is_pipeline, {rank: span["start_ns"] for rank, span in spans.items()})
-    judged = {rank: _waits(calls, matches, own, len(peers) > 1) for rank, own in calls.by_rank.items()}
+    judged = {rank: _waits(calls, matches, part, len(peers) > 1) for rank, part in calls.by_rank.items()}
     # Where collectives may lie among the sends, nothing tells which of them show a delay.
     is_plain_send = matches.is_send & ~calls.is_vague
     lateness: dict[int, Lateness] = {}
-    for ranks in groups.values():
-        lateness |= _lateness(calls, matches, {rank: spans[rank] for rank in ranks}, thresholds)
-        for rank in ranks if len(ranks) > 1 else ():
-            is_judged = rank in lateness and "wait_ns" in judged[rank]
-            has_sends = bool(is_plain_send[calls.by_rank[rank]].any())
-            judged[rank] |= _verdict(lateness[rank], peers[rank], has_sends) if is_judged else {"evidence": POOR_MATCH}
+    for ranks in (ranks for ranks in groups.values() if len(ranks) > 1):
+        totals = RunningTotals(calls, matches, {rank: spans[rank] for rank in ranks})
+        lateness |= lateness_by_rank(totals, peers, thresholds)
+        for rank in ranks:
+            if rank in lateness and "wait_ns" in judged[rank]:
+                has_sends = bool(is_plain_send[calls.by_rank[rank]].any())
+                judged[rank] |= judge(lateness[rank], judged[rank]["wait_ns"], has_sends)
+            else:
+                judged[rank]["evidence"] = _POOR_MATCH
     for rank, cost_ns in _costs(judged, lateness, spans).items():
         judged[rank]["cost_ns"] = cost_ns
     if is_pipeline:
         _judge_lone_stages(judged, spans, groups.values(), thresholds)
-    silent = {rank: {"method": "timeline", "evidence": NO_CALLS} for rank in peers if rank not in judged}
+    silent = {rank: {"method": "timeline", "evidence": _NO_CALLS} for rank in peers if rank not in judged}
     return judged | silent, _collective_calls(rows, calls, matches)
 
 
@@ -65,27 +65,17 @@ def _waits(calls: Calls, matches: Matches, rows: Integers, has_company: bool) ->
     return columns
 
 
-def _lateness(calls: Calls, matches: Matches, spans: dict[int, Row], thresholds: Thresholds) -> dict[int, Lateness]:
-    return lateness_by_rank(Progress(calls, matches, spans), thresholds) if len(spans) > 1 else {}
-
-
-def _verdict(rank: Lateness, peer: Row, has_sends: bool) -> Row:
-    rank = replace(rank, found=replace(rank.found, evenness=peer["evenness"]))
-    notes = [TYPICAL_STEP] if rank.is_typical_step else [] if rank.companions is None else [COMPANIONS]
-    return verdict(rank.found, deciding_rule(rank, has_sends), cause_of(rank) if is_suspect(rank) else None, *notes)
-
-
 def _costs(judged: dict[int, Row], lateness: dict[int, Lateness], spans: dict[int, Row]) -> dict[int, int]:
     """All stages of a pipeline wait for its straggler. Ranks that run apart from it do not."""
-    named = {rank: own for rank, own in lateness.items() if judged[rank].get("is_straggler")}
+    named = {rank: late for rank, late in lateness.items() if judged[rank].get("is_straggler")}
     usual_ns = median(span["duration_ns"] for span in spans.values())
     delays = {}
-    for rank, own in named.items():
+    for rank, late in named.items():
         # What was compared can be less than its capture, and that longer than the job, if its profiler started early.
-        whole_ns = max(min(usual_ns, spans[rank]["duration_ns"]), own.found.captured_ns)
-        delays[rank] = own.found.delay_ns * whole_ns / max(own.found.captured_ns, 1)
-    paces = {int(own.companions[0]): own.companions for own in named.values() if own.companions is not None}
-    is_apart = all(own.companions is not None for own in named.values())
+        whole_ns = max(min(usual_ns, spans[rank]["duration_ns"]), late.comparison.captured_ns)
+        delays[rank] = late.comparison.delay_ns * whole_ns / max(late.comparison.captured_ns, 1)
+    paces = {int(late.companions[0]): late.companions for late in named.values() if late.companions is not None}
+    is_apart = all(late.companions is not None for late in named.values())
     held = {int(rank) for ranks in paces.values() for rank in ranks} if is_apart else judged.keys()
     return costs(delays, {rank: judged[rank]["exposed_wait_ns"] for rank in held if "exposed_wait_ns" in judged[rank]})
 
@@ -102,12 +92,20 @@ def _judge_lone_stages(
         fills_node = node is not None and not other_nodes and ranks_on[node] == len(stage)
         if not (len(stage) == 1 or fills_node) or not stage < shares.keys():
             continue
-        own = median(shares[rank] for rank in stage)
-        others = median(share for rank, share in shares.items() if rank not in stage)
-        is_cleared = others - own < thresholds.late_share and own >= thresholds.late_share / 10
+        share = median(shares[rank] for rank in stage)
+        others = median(shares[rank] for rank in shares.keys() - stage)
+        is_cleared = others - share < thresholds.late_share and share >= _LEAST_STAGE_WAIT * thresholds.late_share
         for rank in stage:
             if len(stage) == 1 or (not is_cleared and judged[rank].get("is_straggler") is False):
-                judged[rank] |= lone_stage(shares[rank], others, is_cleared)
+                judged[rank] |= _lone_stage(shares[rank], others, is_cleared)
+
+
+def _lone_stage(wait_share: float, others_wait_share: float, is_cleared: bool) -> Row:
+    figures = f"it waits {wait_share:.0%} of its time and the median other rank {others_wait_share:.0%}"
+    if is_cleared:
+        return {"is_straggler": False, "evidence": f"Not late: no other rank runs this pipeline stage, but {figures}."}
+    reason = "no other node runs this stage, which may simply have more work"
+    return {"is_straggler": None, "evidence": f"Cannot tell: {figures}, but {reason}."}
 
 
 def _collective_calls(rows: pa.Table, calls: Calls, matches: Matches) -> pa.Table:

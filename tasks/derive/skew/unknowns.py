@@ -14,10 +14,14 @@ from ...options import Thresholds
 from ...sql import sql
 from ..classify import may_wait
 from .align import Series, best_pairing
-from .calls import split
+from .matching import split
 
-_LEAST_SHARE = 0.01  # of some rank's capture
-_LAUNCHES_TO_TRUST = 4
+_LEAST_SHARE = 0.01  # A kernel with less of every rank's capture hides no wait that matters.
+_OUT_OF_PROPORTION = 1.5  # A slow GPU slows all kernels alike. One that is slower by this factor more may be waiting.
+_LAUNCHES_TO_TRUST = 4  # Fewer could end together by chance.
+_LEAST_WAIT_OF_FEW = 0.1  # So few must also differ in length by this share of the kernel's time.
+# How many times closer the ends must be than the starts: on average, in the median, and in only a few launches.
+_CLOSER_IN_MEAN, _CLOSER_IN_MEDIAN, _CLOSER_IN_FEW = 4, 10, 40
 _TRIED_RANKS = _TRIED_STREAMS = 8
 
 # The kernel that holds most time which no known collective accounts for, and is out of proportion with the others.
@@ -44,7 +48,7 @@ _HIDDEN_WAITS = """
     hidden AS (
         SELECT *, high.ns - low.ns AS gap FROM kernels
         WHERE gap >= $late_share / 2 * high.captured AND abs(high.comm - low.comm) < gap / 2
-            AND high.ns * low.rest > 1.5 * low.ns * high.rest
+            AND high.ns * low.rest > $out_of_proportion * low.ns * high.rest
         QUALIFY row_number() OVER (PARTITION BY run_id, peer_group ORDER BY gap DESC, kernel) = 1)
     SELECT run_id, rank, kernel, ns > low.ns + gap / 2 AS waits
     FROM hidden JOIN means USING (run_id, peer_group, kernel)
@@ -55,7 +59,7 @@ def hidden_waits(times: pa.Table, peers: pa.Table, thresholds: Thresholds) -> pa
     """From totals alone: a `kernel` that may hold a peer group's waiting, and whether each rank `waits` in it."""
     names = [name for name in pc.unique(times["kernel"]).to_pylist() if may_wait(name)]
     candidates = pa.table({"kernel": pa.array(names, pa.string())})
-    parameters = {"late_share": thresholds.late_share}
+    parameters = {"late_share": thresholds.late_share, "out_of_proportion": _OUT_OF_PROPORTION}
     return sql(_HIDDEN_WAITS, parameters, times=times, peers=peers, candidates=candidates)
 
 
@@ -69,25 +73,29 @@ def collectives_among(unknowns: pa.Table, span_ns: float, comm_ns: Mapping[int, 
 
     def by_stream(rows: Integers) -> list[Series]:
         return [
-            Series(start[own], start[own] + duration[own], np.full(len(own), -1), before[own])
-            for own in split(rows, stream[rows])[:_TRIED_STREAMS]
+            Series(start[part], start[part] + duration[part], np.full(len(part), -1), before[part])
+            for part in split(rows, stream[rows])[:_TRIED_STREAMS]
         ]
 
     kernel = kernels.indices.to_numpy()
     for rows in split(np.arange(len(unknowns)), kernel):
-        ranks = sorted(split(rows, rank[rows]), key=lambda own: duration[own].sum())
+        ranks = sorted(split(rows, rank[rows]), key=lambda launches: duration[launches].sum())
         if len(ranks) < 2 or duration[ranks[-1]].sum() < _LEAST_SHARE * span_ns:
             continue
         # Whoever waits most does so for a rank that waits little, or else for a neighbour in its group.
         # A rank that makes up the difference in known collectives was waiting for the kernel, not in it.
         waiter, most = ranks[-1], duration[ranks[-1]].sum()
         others = [
-            own
-            for own in ranks[:-1]
-            if 2 * (comm_ns.get(rank[own[0]], 0) - comm_ns.get(rank[waiter[0]], 0)) < most - duration[own].sum()
+            launches
+            for launches in ranks[:-1]
+            if 2 * (comm_ns.get(rank[launches[0]], 0) - comm_ns.get(rank[waiter[0]], 0))
+            < most - duration[launches].sum()
         ]
-        neighbours = sorted(others, key=lambda own: abs(rank[own[0]] - rank[waiter[0]]))
-        pairs = (zip(by_stream(waiter), by_stream(own), strict=False) for own in others[:_TRIED_RANKS] + neighbours[:2])
+        neighbours = sorted(others, key=lambda launches: abs(rank[launches[0]] - rank[waiter[0]]))
+        pairs = (
+            zip(by_stream(waiter), by_stream(launches), strict=False)
+            for launches in others[:_TRIED_RANKS] + neighbours[:2]
+        )
         if any(_end_together(*pair) for pair in chain.from_iterable(pairs)):
             yield kernels.dictionary[kernel[rows[0]]].as_py()
 
@@ -96,12 +104,12 @@ def _end_together(one: Series, other: Series) -> bool:
     pairing = best_pairing(one, other)
     starts, ends = pairing.differences()
     # The median serves where the ranks share only some of the calls.
-    tests: list[tuple[int, Callable[[Integers], Any]]] = [(4, np.mean), (10, np.median)]
+    tests: list[tuple[int, Callable[[Integers], Any]]] = [(_CLOSER_IN_MEAN, np.mean), (_CLOSER_IN_MEDIAN, np.median)]
     if pairing.count < _LAUNCHES_TO_TRUST:
-        # So few could agree by chance. All must agree, closely, and over much of the kernel's time.
-        if not len(one) == len(other) == pairing.count or 10 * abs(starts - ends).sum() < (one.end - one.start).sum():
+        waits = abs(starts - ends).sum() >= _LEAST_WAIT_OF_FEW * (one.end - one.start).sum()
+        if not (waits and len(one) == len(other) == pairing.count):
             return False
-        tests = [(40, np.mean)]
+        tests = [(_CLOSER_IN_FEW, np.mean)]
     # Where the clocks differ, the changes in the differences tell.
     return any(
         margin * typical(abs(ends_apart)) < typical(abs(starts_apart))
@@ -119,8 +127,8 @@ def with_calls(calls: pa.Table, unknowns: pa.Table, kernels: list[str]) -> pa.Ta
     names = ("rank", "start_ns", "duration_ns", "overlap_ns", "compute_before_ns")
     rank, start, duration, overlap, before = (rows[name].to_numpy() for name in names)
     order, corrected = np.lexsort((duration, start, rank)), before.copy()
-    for own in split(order, rank[order]):
-        known, found, rest = own[was_call[own]], own[is_found[own]], own[~was_call[own] & ~is_found[own]]
+    for part in split(order, rank[order]):
+        known, found, rest = part[was_call[part]], part[is_found[part]], part[~was_call[part] & ~is_found[part]]
         corrected[found] += Busy(start[rest], start[rest] + duration[rest]).until(start[found])
         if len(found):
             corrected[known] -= _exposed_until(

@@ -6,6 +6,8 @@ from ....schemas.collectives import ALLREDUCE_VARIANCE
 from ....schemas.timelines import CALL_VARIANCE_COLUMNS
 from ...sql import sql
 
+_LEAST_SIZED_SHARE = 0.8  # Jitter is given only if the size is known, or can be told, for this share of the calls.
+
 
 def _squares(column: str) -> str:
     """Squared deviations from the mean, in integers, so that the order of rows cannot matter."""
@@ -28,7 +30,8 @@ _VARIANCE = f"""
             {_squares("transfer_ns")} AS transfer_ns2, {_squares("duration_ns")} AS duration_ns2
         FROM calls GROUP BY run_id, rank, group_name, size_class),
     within AS (
-        SELECT run_id, sum(launches) FILTER (size_class IS NOT NULL) >= 0.8 * sum(launches) AS is_told_apart,
+        SELECT run_id, sum(launches) FILTER (size_class IS NOT NULL) >= {_LEAST_SIZED_SHARE} * sum(launches)
+                AS is_told_apart,
             sum(launches - 1) FILTER (size_class IS NOT NULL) AS freedom,
             stable_sum(if(size_class IS NOT NULL, transfer_ns2, NULL)) AS transfer_ns2,
             stable_sum(if(size_class IS NOT NULL, duration_ns2, NULL)) AS duration_ns2

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from fleetprof.tasks.derive.collectives import allreduce_variance, collective_stats
 from fleetprof.tasks.derive.skew import with_call_variance
-from fleetprof.tasks.derive.skew.comparison import medians_of_others
-from fleetprof.tasks.derive.skew.cycles import cycle_length
+from fleetprof.tasks.derive.skew.matching import cycle_length
 from support.simulator import Job
 from support.simulator_verdicts import gathered, rolled_up, traces_of
 
@@ -45,8 +44,3 @@ def test_the_cycle_is_found(length, repeats, seed):
     draw = np.random.default_rng(seed)
     sizes = np.r_[10**6, draw.integers(1000, 10**5, length - 1)]
     assert cycle_length((np.tile(sizes, repeats) * draw.normal(1, 0.02, length * repeats)).astype(int)) % length == 0
-
-
-@given(st.lists(st.integers(-9, 9), min_size=2, max_size=9))
-def test_medians_of_others(values):
-    assert medians_of_others(np.array(values)).tolist() == [np.median(np.delete(values, n)) for n in range(len(values))]

@@ -95,7 +95,7 @@ def test_unlike_pauses_in_most_steps_are_no_fault():
         "it pauses too",
         "a slow link blurs the first step",
         "two ranks and two steps",
-        "the shared stretch begins in mid-step",
+        "the shared window begins in mid-step",
         "two ranks share only part of the first of two steps",
         "a peer lacks half of the first step",
         "one capture of a slow node is short",
@@ -118,6 +118,7 @@ MISLEADING_TOTALS = {
     "a pause in many buckets": drawn_job(700_661)[1],
     "peer of a late rank": drawn_job(700_430)[1],
     "uneven replicas": drawn_job(500_606)[1],
+    "late only in its sends": drawn_job(4_000_335)[1],
     "slightly slower": drawn_job(400_118)[1],
 }
 

@@ -21,3 +21,9 @@ def test_the_faulty_rank_is_named_and_no_other(job, first, count, name):
 
 def test_an_in_house_all_reduce_hides_no_late_host():
     assert named(judge(real_jobs.window("SGLang, late host", 0, 8, "acme::exchange_kernel"))) == {2: "late_host"}
+
+
+def test_a_pipeline_rank_that_is_late_only_in_its_sends_gets_no_verdict():
+    row = judge(real_jobs.window("uneven batches", 5, 3))["rank_skew"].to_pylist()[0]
+    assert row["is_straggler"] is None
+    assert "only pipeline sends" in row["evidence"]

@@ -91,9 +91,9 @@ def test_pipeline_stages_are_not_peers():
     stages = [("embed", 500, 500)] * 2 + [("loss", 900, 100)] * 2
     rows = [
         row
-        for rank, (own, compute_ns, blocked_ns) in enumerate(stages)
+        for rank, (stage_kernel, compute_ns, blocked_ns) in enumerate(stages)
         for row in (
-            times(rank, own, 5),
+            times(rank, stage_kernel, 5),
             times(rank, "work", compute_ns),
             times(rank, "p2p", blocked_ns, collective="send_recv"),
         )

@@ -66,9 +66,9 @@ def test_records_dropped_in_the_middle_shift_no_match_and_accuse_nobody():
     del holed["traceEvents"][150:190]
     tables = judge([traces[0], json.dumps(holed), *traces[2:]])
     whole = {call["start_ns"]: call["wait_ns"] for call in judge(traces)["collective_calls"].to_pylist()}
-    own = [call for call in tables["collective_calls"].to_pylist() if call["rank"] == 1]
-    assert len(own) > 50
-    assert all(call["wait_ns"] == whole[call["start_ns"]] for call in own)
+    holed_calls = [call for call in tables["collective_calls"].to_pylist() if call["rank"] == 1]
+    assert len(holed_calls) > 50
+    assert all(call["wait_ns"] == whole[call["start_ns"]] for call in holed_calls)
     assert not named(tables)
 
 
