@@ -29,16 +29,16 @@ WITH graphs AS MATERIALIZED (
         row_number() OVER (PARTITION BY run_id ORDER BY count(*) DESC, min(rank)) AS place
     FROM sequences GROUP BY run_id, sequence
 ), judged AS MATERIALIZED (
-    SELECT mine.* EXCLUDE (sequence, collectives), own.size - 1 AS matching_ranks, own.rank_count,
+    SELECT mine.* EXCLUDE (sequence, collectives), alike.size - 1 AS matching_ranks, alike.rank_count,
         rival.size AS rival_size,
-        CASE WHEN own.rank_count = 1 THEN NULL
-            WHEN own.size > coalesce(rival.size, 0) THEN true
-            WHEN own.size < rival.size OR own.size = 1 THEN false END AS matches_peers,
-        CASE WHEN own.size <= rival.size THEN rival.first_rank END AS compared_rank,
-        CASE WHEN own.size <= rival.size THEN own.collectives = rival.collectives
-            WHEN own.rank_count > 1 THEN true END AS collectives_match
-    FROM sequences mine JOIN alike own USING (run_id, sequence)
-    LEFT JOIN alike rival ON rival.run_id = own.run_id AND rival.place = if(own.place = 1, 2, 1)
+        CASE WHEN alike.rank_count = 1 THEN NULL
+            WHEN alike.size > coalesce(rival.size, 0) THEN true
+            WHEN alike.size < rival.size OR alike.size = 1 THEN false END AS matches_peers,
+        CASE WHEN alike.size <= rival.size THEN rival.first_rank END AS compared_rank,
+        CASE WHEN alike.size <= rival.size THEN alike.collectives = rival.collectives
+            WHEN alike.rank_count > 1 THEN true END AS collectives_match
+    FROM sequences mine JOIN alike USING (run_id, sequence)
+    LEFT JOIN alike rival ON rival.run_id = alike.run_id AND rival.place = if(alike.place = 1, 2, 1)
 ), kernels AS (
     SELECT run_id, rank, graph_id, position, kernel, collective, graph_order, hash(kernel, collective) AS launch
     FROM graph_kernels JOIN (
@@ -80,11 +80,12 @@ def _evidence(rank: dict[str, Any]) -> str:
     if rank["matches_peers"]:
         others = f"{rank['matching_ranks']:,} of {counted(rank['rank_count'] - 1, 'other rank')}"
         return f"Rank {rank['rank']} runs the same {work}, in the same order, as {others}."
-    own, theirs = _launch(rank["kernel"], rank["collective"]), _launch(rank["peer_kernel"], rank["peer_collective"])
+    kernel = _launch(rank["kernel"], rank["collective"])
+    peer_kernel = _launch(rank["peer_kernel"], rank["peer_collective"])
     sentences = [
         f"Rank {rank['rank']} first differs from rank {rank['compared_rank']} in graph "
         f"{rank['first_difference_graph_id']} at position {rank['first_difference_position']}: "
-        f"it runs {own} where that rank runs {theirs}.",
+        f"it runs {kernel} where that rank runs {peer_kernel}.",
         "Their collectives agree." if rank["collectives_match"] else "Their collectives differ.",
     ]
     if rank["rival_size"] == rank["matching_ranks"] + 1:

@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 from ..intervals import Integers
 
 _SLICE = 1 << 20  # launches looked at together, so that the largest traces need little more memory
-_TRIED_KERNELS = 64
-_FEW = 16
+_TRIED_KERNELS = 64  # Only the rarest kernels can run once a step.
+_MOST_MICROBATCHES = 16
+_LEAST_COVER, _MOST_COVER = 0.6, 1.4  # A kernel recurs throughout if its launches, at their usual gap, span so much.
 
 
 def early_starts(
@@ -23,11 +24,11 @@ def early_starts(
         some = slice(first, first + _SLICE)
         order = first + np.lexsort((duration[some], start[some], stream[some], process[some]))
         changes = (np.diff(stream[order]) != 0) | (np.diff(process[order]) != 0)
-        for own in np.split(order, np.flatnonzero(changes) + 1):
-            end = start[own] + duration[own]
+        for launches in np.split(order, np.flatnonzero(changes) + 1):
+            end = start[launches] + duration[launches]
             free = np.maximum.accumulate(end)[:-1]
-            is_early = (start[own[1:]] < free) & (free <= end[1:])
-            rows.append(own[1:][is_early])
+            is_early = (start[launches[1:]] < free) & (free <= end[1:])
+            rows.append(launches[1:][is_early])
             early_ns.append(free[is_early] - start[rows[-1]])
     return np.concatenate(rows), np.concatenate(early_ns)
 
@@ -38,10 +39,10 @@ def cycle_count(kernel: np.ndarray, start: Integers, span_ns: int) -> int:
     counts = {index: count for count, index in counted}
     for count, index in [each for each in counted if each[0] > 1][:_TRIED_KERNELS]:
         cycles = span_ns / max(np.median(np.diff(np.sort(start[kernel == index]))), 1)
-        if not 0.6 * cycles <= count <= 1.4 * cycles:
+        if not _LEAST_COVER * cycles <= count <= _MOST_COVER * cycles:
             continue
         # If the last kernel ran only once, a few repeats may be one step's micro-batches, and the finest its layers.
-        if counts[kernel[start.argmax()]] == 1 and (count <= _FEW or 3 * count > counted[-1][0]):
+        if counts[kernel[start.argmax()]] == 1 and (count <= _MOST_MICROBATCHES or 3 * count > counted[-1][0]):
             return 1
         # What runs between steps runs once less.
         return int(count + (cycles > count + 0.5 and count + 1 in counts.values()))

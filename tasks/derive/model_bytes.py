@@ -55,7 +55,7 @@ def model_bytes(variant_tensors: pa.Table) -> Tables:
         (first,) = tensors[:1].to_pylist()
         shard = Shard(first["tensor_parallel_size"], missing=first["missing"])
         variants.append(model_tables(first["model"], digest, tensors, shard))
-    return {table.name: pa.concat_tables([table.empty(), *(own[table.name] for own in variants)]) for table in _OUTPUTS}
+    return {table.name: pa.concat_tables([table.empty(), *(one[table.name] for one in variants)]) for table in _OUTPUTS}
 
 
 def model_tables(model: str, digest: str, tensors: pa.Table, shard: Shard) -> dict[str, pa.Table]:

@@ -88,13 +88,15 @@ def trials(seeds, draw=drawn_job):
         drawn = {str(seed): draw(seed) for seed in seeds[first : first + _JOBS_AT_ONCE]}
         found = estimated_jobs({name: job for name, (_, job) in drawn.items()})
         for name, (fault, job) in drawn.items():
-            own = found[name] | {"fault": fault, "job": job}
-            if own["balanced_step_ns"]:
-                own["error"] = own["balanced_step_ns"] / true_balanced_ns(job) - 1
-            for row in own["stragglers"].values():
+            trial = found[name] | {"fault": fault, "job": job}
+            if trial["balanced_step_ns"]:
+                trial["error"] = trial["balanced_step_ns"] / true_balanced_ns(job) - 1
+            for row in trial["stragglers"].values():
                 if row["recoverable_share"]:
-                    own["price_error"] = row["recoverable_share"] - 1 + true_step_ns(job.healthy()) / true_step_ns(job)
-            yield own
+                    trial["price_error"] = (
+                        row["recoverable_share"] - 1 + true_step_ns(job.healthy()) / true_step_ns(job)
+                    )
+            yield trial
 
 
 def print_row(*cells):
@@ -105,11 +107,11 @@ def print_simulated(done):
     print_row("Fault", "Jobs", "With a figure", "Within 5%", "Median error", "Worst", "Planted cause", "Another cause")
     print("|---" * 8 + "|")
     for fault in (*CAUSES, "all"):
-        own = [trial for trial in done if fault in (trial["fault"], "all")]
-        errors = [abs(trial["error"]) for trial in own if "error" in trial]
-        right = Counter(t["imbalance_cause"] == CAUSES[t["fault"]] for t in own if t["imbalance_cause"])
+        some = [trial for trial in done if fault in (trial["fault"], "all")]
+        errors = [abs(trial["error"]) for trial in some if "error" in trial]
+        right = Counter(t["imbalance_cause"] == CAUSES[t["fault"]] for t in some if t["imbalance_cause"])
         sizes = (f"{pick(errors or [0]):.1%}" for pick in (median, max))
-        print_row(fault, len(own), len(errors), sum(e <= 0.05 for e in errors), *sizes, right[True], right[False])
+        print_row(fault, len(some), len(errors), sum(e <= 0.05 for e in errors), *sizes, right[True], right[False])
     prices = [abs(trial["price_error"]) for trial in done if "price_error" in trial]
     print(f"\n{len(prices)} prices, off by {median(prices):.1%} of the step in the median, {max(prices):.1%} at worst")
 
@@ -122,8 +124,8 @@ def print_real():
             firsts = range(0, real_jobs.step_count(job) - count + 1, count)
             windows = {str(first): real_jobs.window(job, first, count) for first in firsts}
             found = estimated(windows, dict.fromkeys(windows, world_size)).values()
-            slowdowns = sorted(own["step_ns"] / own["balanced_step_ns"] - 1 for own in found if own["balanced_step_ns"])
-            causes = Counter(own["imbalance_cause"] for own in found)
+            slowdowns = sorted(run["step_ns"] / run["balanced_step_ns"] - 1 for run in found if run["balanced_step_ns"])
+            causes = Counter(run["imbalance_cause"] for run in found)
             print_row(job, count, len(windows), ", ".join(f"{each:.1%}" for each in slowdowns), dict(causes))
 
 

@@ -53,7 +53,7 @@ def true_balanced_ns(job):
     healthy = job.healthy()
     even = replace(healthy, stage_work={}, batch_jitter=0, step_jitter=0, speed_spread=0, pauses={})
     work, plain = _stage_work(healthy), _stage_work(even)
-    factors = {stage: sum(work) / job.pp / own for stage, own in enumerate(plain)}
+    factors = {stage: sum(work) / job.pp / plain_us for stage, plain_us in enumerate(plain)}
     return true_step_ns(replace(even, stage_work=factors))
 
 
@@ -64,4 +64,4 @@ def _stage_work(job):
         per_step = len(rank.kernels) // job.steps
         for index, kernel in enumerate(rank.kernels):
             steps[rank.rank // (job.tp * job.dp)][index // per_step] += 0 if kernel.call else kernel.end - kernel.start
-    return [median(own) for own in steps]
+    return [median(stage) for stage in steps]

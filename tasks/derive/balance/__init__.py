@@ -29,16 +29,17 @@ QUALIFY count(is_straggler) OVER run > 0 AND max(busiest.step_count) OVER run > 
 ORDER BY run, rank
 """
 _CALLS = """
-SELECT run, own.rank, own.start_ns, own.duration_ns, compute_before_ns, stall_ns,
+SELECT run, calls.rank, calls.start_ns, calls.duration_ns, compute_before_ns, stall_ns,
     coalesce(call_index, -1) AS call_index, coalesce(transfer_ns, 0) AS transfer_ns,
-    call_index IS NULL AND coalesce(own.collective = 'send_recv', false) AS is_send,
-    call_index IS NOT NULL AND coalesce(matched_ranks >= own.group_size, has_all_ranks) AS is_complete
-FROM calls own
-JOIN ranks ON own.run_id = ranks.run_id AND own.rank = ranks.rank AND own.report_id IS NOT DISTINCT FROM ranks.report_id
-    AND own.pid IS NOT DISTINCT FROM ranks.pid AND own.device IS NOT DISTINCT FROM ranks.device
-LEFT JOIN matched ON own.run_id = matched.run_id AND own.rank = matched.rank AND own.start_ns = matched.start_ns
-    AND own.duration_ns = matched.duration_ns
-ORDER BY run, own.rank, own.start_ns, own.duration_ns, call_index
+    call_index IS NULL AND coalesce(calls.collective = 'send_recv', false) AS is_send,
+    call_index IS NOT NULL AND coalesce(matched_ranks >= calls.group_size, has_all_ranks) AS is_complete
+FROM calls
+JOIN ranks ON calls.run_id = ranks.run_id AND calls.rank = ranks.rank
+    AND calls.report_id IS NOT DISTINCT FROM ranks.report_id
+    AND calls.pid IS NOT DISTINCT FROM ranks.pid AND calls.device IS NOT DISTINCT FROM ranks.device
+LEFT JOIN matched ON calls.run_id = matched.run_id AND calls.rank = matched.rank AND calls.start_ns = matched.start_ns
+    AND calls.duration_ns = matched.duration_ns
+ORDER BY run, calls.rank, calls.start_ns, calls.duration_ns, call_index
 """
 _PRICED = """
 SELECT verdicts.* REPLACE (
@@ -50,17 +51,17 @@ _PRICES = pa.schema({"run_id": pa.string(), "rank": pa.int64(), "share": pa.floa
 
 def balance(verdicts: pa.Table, matched: pa.Table, calls: pa.Table, spans: pa.Table, runs: pa.Table) -> Tables:
     runs = runs.select(["run_id", "world_size"])
-    found = dict(_estimates(verdicts, matched, calls, spans, runs)) if calls else {}
+    estimates = dict(_estimates(verdicts, matched, calls, spans, runs)) if calls else {}
     prices = [
         {"run_id": run_id, "rank": rank, "share": share}
-        for run_id, own in found.items()
-        for rank, share in own.recoverable_shares.items()
+        for run_id, run in estimates.items()
+        for rank, share in run.recoverable_shares.items()
     ]
     if prices:
         verdicts = sql(_PRICED, verdicts=verdicts, prices=pa.Table.from_pylist(prices, _PRICES), runs=runs)
     rows = (
-        {"run_id": run_id, "balanced_step_ns": own.balanced_step_ns, "imbalance_cause": own.imbalance_cause}
-        for run_id, own in found.items()
+        {"run_id": run_id, "balanced_step_ns": run.balanced_step_ns, "imbalance_cause": run.imbalance_cause}
+        for run_id, run in estimates.items()
     )
     return {RANK_SKEW.name: verdicts, BALANCE.name: BALANCE.from_rows(rows)}
 
@@ -73,12 +74,12 @@ def _estimates(
         return
     calls_by_run = _by_run(sql(_CALLS, calls=calls, ranks=ranks, matched=matched))
     matched_counts = {row["values"]: row["counts"] for row in matched["run_id"].value_counts().to_pylist()}
-    for run, own in _by_run(ranks).items():
-        run_id, own_calls = own["run_id"][0].as_py(), calls_by_run.get(run)
+    for run, run_ranks in _by_run(ranks).items():
+        run_id, run_calls = run_ranks["run_id"][0].as_py(), calls_by_run.get(run)
         # A collective that only the verdicts recognised is compute in the timeline, and its waits with it.
-        if own_calls is None or (own_calls["call_index"].to_numpy() >= 0).sum() != matched_counts.get(run_id, 0):
+        if run_calls is None or (run_calls["call_index"].to_numpy() >= 0).sum() != matched_counts.get(run_id, 0):
             continue
-        if (work := work_of(own, own_calls)) and (found := estimate(work, own)):
+        if (work := work_of(run_ranks, run_calls)) and (found := estimate(work, run_ranks)):
             yield run_id, found
 
 

@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 from . import model
 from .work import Work
 
-_MOST_ERROR = 0.10  # of the modelled step against the real one
-_MOST_DOUBT = 0.05  # of the step
+_MOST_ERROR = 0.10  # A model that misses the real step by more does not describe the job.
+_MOST_DOUBT = 0.05  # An unexplained share of the step up to this does not change the answer.
+# Past these shares, the waits may conceal another bottleneck.
 _MOST_IDLE = 0.25  # of the balanced step
 _MOST_TRANSFER = 0.5  # of the balanced step
 _MOST_HIDDEN = 0.5  # of a rank's compute
-_LEAST_IMBALANCE = 0.05
+_LEAST_IMBALANCE = 0.05  # A smaller loss is within the model's error, and gets no cause.
 
 
 class Estimate(NamedTuple):
@@ -26,17 +27,17 @@ class Estimate(NamedTuple):
 def estimate(work: Work, ranks: pa.Table) -> Estimate | None:
     """`ranks` has the verdicts and `step_ns` of all the run's ranks."""
     real_ns = float(np.nanmedian(ranks["step_ns"].to_numpy()))
-    own = ranks.take(np.searchsorted(ranks["rank"].to_numpy(), work.ranks))
-    is_straggler = _where(own["is_straggler"], True)
-    if not _are_verdicts_enough(work, own, ranks):
+    modelled = ranks.take(np.searchsorted(ranks["rank"].to_numpy(), work.ranks))
+    is_straggler = _where(modelled["is_straggler"], True)
+    if not _are_verdicts_enough(work, modelled, ranks):
         return None
-    work = model.as_run(work, _where(own["cause"], "late_host"))
+    work = model.as_run(work, _where(modelled["cause"], "late_host"))
     repaired = model.repaired(work, is_straggler)
-    prompt = model.without_pauses(repaired)
-    even = model.with_even_ranks(prompt)
+    unpaused = model.without_pauses(repaired)
+    even = model.with_even_ranks(unpaused)
     balanced = model.with_even_stages(even)
-    run_ns, repaired_ns, prompt_ns, steady_ns, even_ns, balanced_ns = map(
-        model.step_ns, (work, repaired, prompt, model.with_even_batches(prompt), even, balanced)
+    run_ns, repaired_ns, unpaused_ns, steady_ns, even_ns, balanced_ns = map(
+        model.step_ns, (work, repaired, unpaused, model.with_even_batches(unpaused), even, balanced)
     )
     # What the model leaves unexplained is not called imbalance, nor is a loss that the real step does not show.
     known_ns = min(run_ns, real_ns)
@@ -45,7 +46,7 @@ def estimate(work: Work, ranks: pa.Table) -> Estimate | None:
         return None
     losses = {
         "slow_rank": run_ns - repaired_ns,
-        "uneven_batches": prompt_ns - steady_ns,
+        "uneven_batches": unpaused_ns - steady_ns,
         "uneven_stages": even_ns - balanced_ns,
     }
     return Estimate(
@@ -55,8 +56,8 @@ def estimate(work: Work, ranks: pa.Table) -> Estimate | None:
     )
 
 
-def _are_verdicts_enough(work: Work, own: pa.Table, ranks: pa.Table) -> bool:
-    is_straggler, is_cleared = (_where(own["is_straggler"], verdict) for verdict in (True, False))
+def _are_verdicts_enough(work: Work, modelled: pa.Table, ranks: pa.Table) -> bool:
+    is_straggler, is_cleared = (_where(modelled["is_straggler"], verdict) for verdict in (True, False))
     has_all_stragglers = is_straggler.sum() == _where(ranks["is_straggler"], True).sum()
     if not has_all_stragglers or not all(is_cleared[stage].any() for stage in work.stages):
         return False

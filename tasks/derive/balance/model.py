@@ -15,7 +15,7 @@ def step_ns(work: Work) -> float:
 
 
 def _replayed(work: Work) -> np.ndarray:
-    """`[stage, replica, step]`: when each rank ends, under one forward, one backward. With one stage, its own time.
+    """`[stage, replica, step]`: when each rank ends, under the schedule "one forward, one backward".
 
     Stage `s` runs the forward of microbatch `i` at tick `s + 2i`, and its backward at `2 * stages - 1 - s + 2i`.
     """
@@ -53,7 +53,7 @@ def typical(work: Work, times: np.ndarray, among: np.ndarray | bool = True) -> n
 
 
 def as_run(work: Work, is_late_host: np.ndarray) -> Work:
-    """A pipeline's ranks may wait for each other on the host, so only a proven delay counts as a rank's own there."""
+    """A pipeline's ranks may wait for each other on the host, so only a proven delay counts against a rank there."""
     if not work.stage.any():
         return work
     usual = typical(work, work.idle, ~is_late_host)
@@ -71,7 +71,7 @@ def repaired(work: Work, is_straggler: np.ndarray) -> Work:
 
 
 def without_pauses(work: Work) -> Work:
-    """Every host is as prompt as the median one."""
+    """Every host is as quick as the median one."""
     return replace(work, idle=np.broadcast_to(np.median(work.idle, axis=0), work.idle.shape))
 
 

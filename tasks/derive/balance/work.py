@@ -111,7 +111,7 @@ class _Steps:
         exposed: Integers = np.where(index < 0, stall, least[index])
         if self._is_send.any():
             sends = (stall[self._is_send & (self._stage == stage)] for stage in np.unique(self._stage))
-            quick = min(np.quantile(own, _QUICK_SENDS, method="lower") for own in sends)
+            quick = min(np.quantile(stalls, _QUICK_SENDS, method="lower") for stalls in sends)
             exposed[self._is_send] = np.minimum(stall[self._is_send], quick)
         return exposed
 

@@ -49,12 +49,12 @@ def found():
 
 @pytest.mark.parametrize("name", KNOWN)
 def test_the_balanced_step_cause_and_price_are_the_true_ones(found, name):
-    (job, cause), own = KNOWN[name], found[name]
-    assert own["balanced_step_ns"] == pytest.approx(true_balanced_ns(job), rel=0.05)
-    assert own["imbalance_cause"] == cause
+    (job, cause), run = KNOWN[name], found[name]
+    assert run["balanced_step_ns"] == pytest.approx(true_balanced_ns(job), rel=0.05)
+    assert run["imbalance_cause"] == cause
     share = 1 - true_step_ns(job.healthy()) / true_step_ns(job)
-    assert own["stragglers"].keys() == job.stragglers
-    for row in own["stragglers"].values():
+    assert run["stragglers"].keys() == job.stragglers
+    for row in run["stragglers"].values():
         assert row["recoverable_share"] == pytest.approx(share, abs=0.03)
         assert row["recoverable_gpus"] == pytest.approx(row["recoverable_share"] * job.world_size)
 
@@ -73,9 +73,9 @@ def test_a_straggler_behind_a_worse_one_is_priced_by_its_own_delay(found):
 
 
 def test_pauses_that_move_between_ranks_are_not_called_uneven_batches(found):
-    own = found["many pauses"]
-    assert own["step_ns"] > 1.1 * own["balanced_step_ns"]
-    assert own["imbalance_cause"] is None
+    run = found["many pauses"]
+    assert run["step_ns"] > 1.1 * run["balanced_step_ns"]
+    assert run["imbalance_cause"] is None
 
 
 @needs_shared
@@ -88,9 +88,9 @@ def test_pauses_that_move_between_ranks_are_not_called_uneven_batches(found):
     ],
 )
 def test_real_jobs_are_as_slow_as_their_study_says(job, world_size, published, cause):
-    own = estimated({job: real_jobs.window(job, 6, 3)}, {job: world_size})[job]
-    assert own["step_ns"] / own["balanced_step_ns"] - 1 == pytest.approx(published, rel=0.25)
-    assert own["imbalance_cause"] == cause
+    run = estimated({job: real_jobs.window(job, 6, 3)}, {job: world_size})[job]
+    assert run["step_ns"] / run["balanced_step_ns"] - 1 == pytest.approx(published, rel=0.25)
+    assert run["imbalance_cause"] == cause
 
 
 def checked(**rows):
@@ -107,7 +107,9 @@ def test_uneven_work_of_a_tenth_is_a_symptom_of_the_job():
         "unknown": (100, None, None),
     }
     columns = ("step_ns", "balanced_step_ns", "imbalance_cause")
-    tables = checked(runs=[dict(zip(columns, own, strict=True), run_id=job, job=job) for job, own in runs.items()])
+    tables = checked(
+        runs=[dict(zip(columns, values, strict=True), run_id=job, job=job) for job, values in runs.items()]
+    )
     assert [(row["subject"], row["detail"], row["lost_share"]) for row in tables["symptoms"]] == [
         ("stages", "its stages are uneven, which makes a step 18% longer", pytest.approx(18 / 118))
     ]
