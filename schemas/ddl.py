@@ -26,7 +26,7 @@ def _hive_quoted(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Spelling:
+class _Dialect:
     name_quote: str
     literal: Callable[[str], str]
     string: str
@@ -41,14 +41,17 @@ class _Spelling:
 
     def columns(self, columns: Iterable[Column]) -> str:
         quote = self.name_quote
-        lines = (f"  {quote}{c.name}{quote} {self.type_of(c)} {self.comment(c.description)}" for c in columns)
+        lines = (
+            f"  {quote}{column.name}{quote} {self.type_of(column)} {self.comment(column.description)}"
+            for column in columns
+        )
         return "(\n" + ",\n".join(lines) + "\n)"
 
 
-_DUCKDB = _Spelling('"', quoted, "VARCHAR", "TIMESTAMPTZ")
-_ATHENA = _Spelling("`", _hive_quoted, "STRING", "TIMESTAMP", _ATHENA_COMMENT_LENGTH)
-_TRINO = _Spelling('"', quoted, "VARCHAR", "TIMESTAMP(3)")
-_SPARK = _Spelling("`", _hive_quoted, "STRING", "TIMESTAMP")
+_DUCKDB = _Dialect('"', quoted, "VARCHAR", "TIMESTAMPTZ")
+_ATHENA = _Dialect("`", _hive_quoted, "STRING", "TIMESTAMP", _ATHENA_COMMENT_LENGTH)
+_TRINO = _Dialect('"', quoted, "VARCHAR", "TIMESTAMP(3)")
+_SPARK = _Dialect("`", _hive_quoted, "STRING", "TIMESTAMP")
 
 
 duckdb_type = _DUCKDB.type_of

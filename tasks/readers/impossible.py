@@ -18,7 +18,7 @@ _LEAST_GAP_NS = 10**9
 # Clocks and early launches make neighbours on a stream overlap a little. An overrun is past all three of these.
 _LEAST_OVERRUN_NS = 20_000
 _LEAST_OVERRUN_SHARE = 0.2  # of the launch
-_LEAST_STRETCH = 1.5  # times the kernel's usual duration
+_LEAST_SLOWDOWN = 1.5  # times the kernel's usual duration
 _FEWEST_BY_DESIGN = 3
 _FEW_GAPS, _MOST_GAP_SHARE = 2, 0.02
 _CHUNK, _LOOKAHEAD = 1 << 17, 1 << 10
@@ -48,8 +48,8 @@ def impossible_times(launches: pa.Table, tick_ns: float = 1) -> Lost:
         start = launches["start_ns"].to_numpy()
         untimed |= zero_starts(start)
         if _is_stated(launches, "stream"):
-            owner = whole(launches["process"])
-            process = (owner.fill_null(-1) if owner.null_count else owner).to_numpy()
+            stated = whole(launches["process"])
+            process = (stated.fill_null(-1) if stated.null_count else stated).to_numpy()
             overruns = _overruns(start, duration, (launches["stream"].to_numpy(), process, untimed))
             overlong = _unusually_long(overruns & ~untimed, duration, kernel, untimed)
     causes = {"a start or duration of zero": untimed, "a duration that runs past later kernels of its stream": overlong}
@@ -112,10 +112,10 @@ def _overruns(start: Integers, duration: Integers, lane: tuple[np.ndarray, ...])
     for first in range(0, len(order), _CHUNK):
         rows = order[first : first + _CHUNK + _LOOKAHEAD]
         changes = np.any([np.diff(key[rows]) != 0 for key in lane], axis=0)
-        for own in np.split(rows, np.flatnonzero(changes) + 1):
-            end = start[own] + duration[own]
+        for in_lane in np.split(rows, np.flatnonzero(changes) + 1):
+            end = start[in_lane] + duration[in_lane]
             overrun = end - np.minimum.accumulate(end[::-1])[::-1]
-            found[own] |= overrun > np.maximum(_LEAST_OVERRUN_NS, _LEAST_OVERRUN_SHARE * duration[own])
+            found[in_lane] |= overrun > np.maximum(_LEAST_OVERRUN_NS, _LEAST_OVERRUN_SHARE * duration[in_lane])
     return found
 
 
@@ -124,10 +124,10 @@ def _unusually_long(overruns: Mask, duration: Integers, kernel: Integers, untime
     if not overruns.any():
         return overruns
     rows = np.flatnonzero(overruns)
-    own = kernel[rows]
-    usual = _usual(duration, kernel, np.isin(kernel, own) & ~overruns & ~untimed)[own]
-    is_rare = np.bincount(own)[own] < _FEWEST_BY_DESIGN
-    overruns[rows] = np.where(usual > 0, duration[rows] > _LEAST_STRETCH * usual, is_rare)
+    suspects = kernel[rows]
+    usual = _usual(duration, kernel, np.isin(kernel, suspects) & ~overruns & ~untimed)[suspects]
+    is_rare = np.bincount(suspects)[suspects] < _FEWEST_BY_DESIGN
+    overruns[rows] = np.where(usual > 0, duration[rows] > _LEAST_SLOWDOWN * usual, is_rare)
     return overruns
 
 

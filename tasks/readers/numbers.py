@@ -130,13 +130,13 @@ def notation_among(cells: Numerals, whole: Sequence[Cells]) -> Notation:
     only = as_point & ~as_comma, as_comma & ~as_point
     if only[0].any() != only[1].any():
         return Notation("." if only[0].any() else ",")
-    points, commas = (len(cells.text.filter(cells.spread(own)).unique()) if own.any() else 0 for own in only)
+    points, commas = (len(cells.text.filter(cells.spread(shapes)).unique()) if shapes.any() else 0 for shapes in only)
     decimal: Literal[".", ","] = "," if commas > points else "."
     if not any(is_unsettled := cells.fit(_EITHER_WAY)):
         return Notation(decimal)
     if points:
         cause = "the table has both decimal points and decimal commas"
-    elif marks := {shape[-4] for own in whole for shape in filter(_EITHER_WAY.fullmatch, Numerals(own).shapes)}:
+    elif marks := {shape[-4] for column in whole for shape in filter(_EITHER_WAY.fullmatch, Numerals(column).shapes)}:
         return Notation("." if "," in marks else ",")
     else:
         cause = "no other number shows whether the table has decimal points or decimal commas"

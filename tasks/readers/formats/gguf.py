@@ -154,8 +154,8 @@ def _read(content: Content) -> Reading:
     if not header.entries:
         return Reading([], problems=["the GGUF file holds no tensors, only metadata such as a vocabulary"])
     entries = sorted(header.entries.values(), key=lambda entry: (entry.offset, math.prod(entry.shape)))
-    rooms = [later.offset - earlier.offset for earlier, later in pairwise(entries)]
-    tensors = [_tensor(entry, room) for entry, room in zip(entries, [*rooms, None], strict=True)]
+    gaps = [later.offset - earlier.offset for earlier, later in pairwise(entries)]
+    tensors = [_tensor(entry, gap) for entry, gap in zip(entries, [*gaps, None], strict=True)]
     alignment = header.integer("general.alignment") or _DEFAULT_ALIGNMENT
     body_start = header.length + -header.length % alignment
     problems = short_body(content, body_start + entries[-1].offset + (tensors[-1].size_bytes or 0))
@@ -168,13 +168,13 @@ def _read(content: Content) -> Reading:
     return Reading([Capture(_about(header, tensors), {MODEL_TENSORS.name: tensor_table(tensors)})], problems, [note])
 
 
-def _tensor(entry: _Entry, room: int | None) -> Tensor:
+def _tensor(entry: _Entry, gap: int | None) -> Tensor:
     if entry.type_id not in _GGML_TYPES:
-        size = room if room is not None and room <= MAX_TENSOR_BYTES else None
+        size = gap if gap is not None and gap <= MAX_TENSOR_BYTES else None
         return checkpoint_tensor(entry.name, f"GGML_TYPE_{entry.type_id}", entry.shape, size)
     spelling, block_values, block_bytes = _GGML_TYPES[entry.type_id]
     blocks, rest = divmod(math.prod(entry.shape), block_values)
-    if rest or blocks * block_bytes > min(MAX_TENSOR_BYTES, math.inf if room is None else room):
+    if rest or blocks * block_bytes > min(MAX_TENSOR_BYTES, math.inf if gap is None else gap):
         raise _damaged(f"the shape, type and offset of `{entry.name[:200]}` disagree")
     return checkpoint_tensor(entry.name, dtype_name(spelling), entry.shape, blocks * block_bytes)
 

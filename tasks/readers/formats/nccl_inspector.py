@@ -14,6 +14,7 @@ from ..placement import host_name, moment_at
 
 _MOST_CALLS = 200_000
 _MOST_BAD_LINES = 10_000
+_LONGEST_CALL_US = 1e11  # over a day
 _COLLECTIVES = {
     "AllReduce": "all_reduce",
     "AllGather": "all_gather",
@@ -47,6 +48,10 @@ class _Performance(msgspec.Struct):
     coll_exec_time_us: float
     coll_msg_size_bytes: Large = 0
     coll_timing_source: Name = ""
+
+    @property
+    def is_timed_on_gpu(self) -> bool:
+        return self.coll_timing_source != "collective_cpu" and 0 < self.coll_exec_time_us < _LONGEST_CALL_US
 
 
 class _Line(msgspec.Struct):
@@ -86,10 +91,9 @@ def _calls(content: Content) -> tuple[list[_Call], int]:
         # From format 4.3, a line inherits these. After a lost line, there is no telling from which.
         header, metadata = (line.header or header, line.metadata or metadata) if line else (None, None)
         bad_lines += line is None
-        own = line and line.coll_perf
-        is_timed = own and own.coll_timing_source != "collective_cpu" and 0 < own.coll_exec_time_us < 1e11
-        if own and is_timed and header and metadata and header.rank < header.n_ranks:
-            calls.append(_Call(header, metadata, own))
+        performance = line and line.coll_perf
+        if performance and performance.is_timed_on_gpu and header and metadata and header.rank < header.n_ranks:
+            calls.append(_Call(header, metadata, performance))
         if len(calls) == _MOST_CALLS or bad_lines == _MOST_BAD_LINES:
             break
     return calls, bad_lines
@@ -97,14 +101,15 @@ def _calls(content: Content) -> tuple[list[_Call], int]:
 
 def _read(content: Content) -> Reading:
     calls, bad_lines = _calls(content)
-    problems = [f"{counted(bad_lines, 'line')} cut or malformed, and left out"] * bool(bad_lines)
+    problems = [f"{counted(bad_lines, 'line')} cut or malformed, and left out"] if bad_lines else []
     if len({(call.metadata.hostname, call.metadata.pid) for call in calls}) > 1:
         return Reading([], ["it holds several processes' lines: keep the Inspector's files apart"])
     if not calls:
         return Reading([], [*problems, "no collective in it was timed on the GPU"])
     size = max(call.header.n_ranks for call in calls)
     widest = list(dict.fromkeys(call.header for call in calls if call.header.n_ranks == size))
-    ranks = {own.rank: at for at, own in enumerate(own for own in widest if own.id == widest[0].id)}
+    members = [header for header in widest if header.id == widest[0].id]
+    ranks = {header.rank: position for position, header in enumerate(members)}
     if len(ranks) > 1:  # One process with several GPUs: only this communicator's lines say whose they are.
         calls = [call for call in calls if call.header.id == widest[0].id]
     moments = list(filter(None, (call.metadata.dump_timestamp_us * 1000 for call in calls)))
@@ -113,24 +118,24 @@ def _read(content: Content) -> Reading:
         captured_at=moment_at(min(moments, default=None)),
         ended_at=moment_at(max(moments, default=None)),
         processes=[Process(rank, pid=calls[0].metadata.pid) for rank in ranks],
-        communicators=[own.id for own in widest if own.rank in ranks][:64],
+        communicators=[header.id for header in widest if header.rank in ranks][:64],
     )
     rows = SAMPLED_CALLS.read.from_rows(_row(call, ranks[call.header.rank] if len(ranks) > 1 else 0) for call in calls)
-    notes = [f"only its first {_MOST_CALLS:,} collectives are read"] * (len(calls) == _MOST_CALLS)
+    notes = [f"only its first {_MOST_CALLS:,} collectives are read"] if len(calls) == _MOST_CALLS else []
     return Reading([Capture(about, {SAMPLED_CALLS.name: rows})], problems, notes)
 
 
 def _row(call: _Call, process: int) -> dict[str, object]:
-    header, metadata, own = call
-    collective = _COLLECTIVES.get(own.coll, "unknown")
+    header, metadata, performance = call
+    collective = _COLLECTIVES.get(performance.coll, "unknown")
     return {
         "process": process,
         "communicator": header.id,
         "group_size": header.n_ranks,
         "collective": collective,
-        "sequence_number": own.coll_sn,
-        "size_bytes": own.coll_msg_size_bytes * (header.n_ranks if collective in _SHARED_OUT else 1) or None,
-        "duration_ns": round(own.coll_exec_time_us * 1000),
+        "sequence_number": performance.coll_sn,
+        "size_bytes": performance.coll_msg_size_bytes * (header.n_ranks if collective in _SHARED_OUT else 1) or None,
+        "duration_ns": round(performance.coll_exec_time_us * 1000),
         "written_ns": metadata.dump_timestamp_us * 1000 or None,
     }
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from ...placement import pci_address
-from .messages import NAMES_GPU, Error, error_in
+from .messages import NAMES_GPU, GpuError, error_in
 from .prefixes import Prefix
 
 
 @dataclass
 class Burst:
-    error: Error
+    error: GpuError
     first: Prefix
     last: Prefix
     line_count: int = 0
@@ -19,12 +19,14 @@ class Burst:
 
 @dataclass
 class Host:
-    bursts: dict[tuple[Error, Prefix], Burst] = field(default_factory=dict)  # A second dump replaces what it repeats.
+    bursts: dict[tuple[GpuError, Prefix], Burst] = field(
+        default_factory=dict
+    )  # A second dump replaces what it repeats.
     boots: set[datetime] = field(default_factory=set)
     uuids: dict[str | None, str] = field(default_factory=dict)
     _since_boot: list[Burst] = field(default_factory=list)
     _demands: dict[str | None, list[Burst]] = field(default_factory=dict)  # those not yet withdrawn, by GPU
-    _latest: dict[Error, Burst] = field(default_factory=dict)
+    _latest: dict[GpuError, Burst] = field(default_factory=dict)
     _named_last: str | None = None
     _previous: Prefix = field(default_factory=Prefix)
 

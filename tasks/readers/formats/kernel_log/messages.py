@@ -25,7 +25,7 @@ _THERMAL_SHUTDOWN = 10006
 _FIRMWARE_FAILURES = (26001, 26002, 26006, 26007, 26008)
 
 
-class Error(NamedTuple):
+class GpuError(NamedTuple):
     pci_bus_id: str | None
     xid: int | None = None
     sxid: int | None = None
@@ -46,30 +46,30 @@ def is_unreadable_xid(message: str) -> bool:
     return message.startswith("NVRM: Xid") and not _CODED.match(message)
 
 
-def error_in(message: str, named_last: str | None) -> Error | None:
+def error_in(message: str, named_last: str | None) -> GpuError | None:
     """`named_last` is the GPU that this line or an earlier one named: one wording spans three lines."""
     if coded := _CODED.match(message):
         address, code, text = pci_address(coded["address"]), int(coded["code"]), message[coded.end() :]
         if coded["switch"]:
             return _switch_error(address, code, text)
         condition = _action_in(text) if code == _RECOVERY_ACTION else None
-        return Error(address, xid=code, is_fatal=bool(_FATAL.search(text)), condition=condition)
+        return GpuError(address, xid=code, is_fatal=bool(_FATAL.search(text)), condition=condition)
     if region := _UNUSABLE_REGION.match(message):
-        return Error(pci_address(region["address"]), condition="failed_to_start")
+        return GpuError(pci_address(region["address"]), condition="failed_to_start")
     is_named = bool(NAMES_GPU.match(message))
     if _FAILED_TO_START.match(message):  # Old drivers name no GPU.
-        return Error(named_last if is_named else None, condition="failed_to_start")
+        return GpuError(named_last if is_named else None, condition="failed_to_start")
     if is_named and "necessary power cables" in message:
-        return Error(named_last, condition="no_power")
+        return GpuError(named_last, condition="no_power")
     is_lost = "fallen off the bus" in message if is_named else message.startswith("NVRM: fallen off the bus")
-    return Error(named_last, xid=_OFF_THE_BUS) if is_lost and named_last else None
+    return GpuError(named_last, xid=_OFF_THE_BUS) if is_lost and named_last else None
 
 
-def _switch_error(address: str | None, code: int, text: str) -> Error | None:
+def _switch_error(address: str | None, code: int, text: str) -> GpuError | None:
     """A switch's other lines are details, warnings, or errors that the link recovered from."""
     if code == _THERMAL_SHUTDOWN or "Shutting Down" in text:
-        return Error(address, sxid=code, is_fatal=True, condition="overheated")
-    return Error(address, sxid=code, is_fatal=True) if code in _FIRMWARE_FAILURES or _FATAL.search(text) else None
+        return GpuError(address, sxid=code, is_fatal=True, condition="overheated")
+    return GpuError(address, sxid=code, is_fatal=True) if code in _FIRMWARE_FAILURES or _FATAL.search(text) else None
 
 
 def _action_in(text: str) -> str | None:

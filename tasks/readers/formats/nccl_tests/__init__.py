@@ -14,10 +14,9 @@ from ...placement import zone_note
 from .benchmark import Benchmark, Measurement
 from .collectives import identify
 from .document import has_document, read_document
-from .log import has_log
+from .log import has_log, read_log
 from .records import has_csv, has_records, read_csv, read_records
 from .software import listed
-from .writers import read_log
 
 _NOTHING_MEASURED = Measurement._make([None] * len(Measurement._fields))
 
@@ -36,7 +35,7 @@ def _read(content: Content) -> Reading:
     else:
         benchmarks, problems = read_log(content)
     # A run that died before its first row still tells against its hosts.
-    kept = [it for it in benchmarks if it.measurements or (it.is_failed and it.hosts)]
+    kept = [run for run in benchmarks if run.measurements or (run.is_failed and run.hosts)]
     captures = _captures(kept) if kept else []
     if len(captures) > 1:
         _tell_apart(captures)
@@ -106,7 +105,7 @@ def _tell_apart(captures: list[Capture]) -> None:
 
 
 def _stops(benchmarks: list[Benchmark]) -> list[str]:
-    stopped = [it for it in benchmarks if not it.measurements or it.has_stopped]
+    stopped = [run for run in benchmarks if not run.measurements or run.has_stopped]
     if not stopped:
         return []
     first = stopped[0]

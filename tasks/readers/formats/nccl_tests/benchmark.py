@@ -1,5 +1,6 @@
-"""One run of a benchmark, as its log or its JSON describes it."""
+"""One run of a benchmark, as its log or its JSON describes it, and why it failed."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,11 +8,51 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from .....schemas.benchmarks import ECC_ERROR, NVLINK_ERROR
 from ...contract import Process
-from .failures import Failure
+from ...placement import host_name
+
+_FAILURE = re.compile(r"Test (?:(?:NCCL|CUDA|HIP) )?(?:failure|timeout)")
+_HOST = re.compile(r"(?<![\w.-])(?!\d+:)(\w[\w.-]{0,100})(?: pid \d+)?: $")
+_PEER_FAILED = "a peer died or the network failed"
+_UNEXPLAINED = "it reported a failure"
+# The first sign that a line holds gives its cause.
+_CAUSES = {
+    "uncorrectable ECC": ECC_ERROR,
+    "uncorrectable NVLink": NVLINK_ERROR,
+    "remote": _PEER_FAILED,
+    "system error": "a system call failed, often in the network's driver",
+    "out of memory": "the GPU ran out of memory",
+    "invalid usage": "NCCL was called wrongly, as with two ranks on one GPU",
+    "invalid argument": "NCCL was given a wrong argument",
+    "internal error": "a check inside NCCL failed",
+    "timeout": "it timed out",
+    "cuda error": "a call to the GPU's driver failed",
+    "CUDA failure": "a call to the GPU's driver failed",
+    "HIP failure": "a call to the GPU's driver failed",
+}
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 Small = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class Failure(NamedTuple):
+    host: str | None
+    cause: str
+
+    @property
+    def priority(self) -> int:
+        """Of a run's failures, the highest is the cause. The others may be its echoes, even if printed first."""
+        return {ECC_ERROR: 3, NVLINK_ERROR: 3, _PEER_FAILED: 1, _UNEXPLAINED: 0}.get(self.cause, 2)
+
+
+def failure_in(line: str) -> Failure | None:
+    """The cause is put in our own words, since a line can quote anything."""
+    if "Test " not in line or not (failure := _FAILURE.search(line)):
+        return None
+    host = _HOST.search(line, 0, failure.start())
+    cause = next((cause for sign, cause in _CAUSES.items() if sign in line[failure.start() :]), _UNEXPLAINED)
+    return Failure(host_name(host[1]) if host else None, cause)
 
 
 class Measurement(NamedTuple):
@@ -68,7 +109,7 @@ class Benchmark:
 
     @property
     def failure(self) -> Failure | None:
-        return max(self.failures, key=lambda failure: failure.weight, default=None)
+        return max(self.failures, key=lambda failure: failure.priority, default=None)
 
     @property
     def has_stopped(self) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .benchmark import Benchmark, Measurement
 
 
-class _Marks(NamedTuple):
+class _Signature(NamedTuple):
     collective: str
     bus_factor: Callable[[int], float]  # bus over algorithm bandwidth, by rank count
     reduces: bool | None = False
@@ -21,15 +21,15 @@ def _others(ranks: int) -> float:
 
 
 _TESTS = {
-    "all_reduce": _Marks("all_reduce", lambda ranks: 2 * _others(ranks), reduces=True),
-    "reduce_scatter": _Marks("reduce_scatter", _others, reduces=True, counts_per_rank=True),
-    "all_gather": _Marks("all_gather", _others, counts_per_rank=True),
-    "alltoall": _Marks("all_to_all", _others, counts_per_rank=True, checks_in_place=False),
-    "broadcast": _Marks("broadcast", lambda _: 1, has_root=True),
-    "reduce": _Marks("reduce", lambda _: 1, reduces=True, has_root=True),
-    "sendrecv": _Marks("send_recv", lambda _: 1, reduces=None, checks_in_place=False),
-    "gather": _Marks("unknown", _others, has_root=True, counts_per_rank=True),
-    "scatter": _Marks("unknown", _others, has_root=True, counts_per_rank=True),
+    "all_reduce": _Signature("all_reduce", lambda ranks: 2 * _others(ranks), reduces=True),
+    "reduce_scatter": _Signature("reduce_scatter", _others, reduces=True, counts_per_rank=True),
+    "all_gather": _Signature("all_gather", _others, counts_per_rank=True),
+    "alltoall": _Signature("all_to_all", _others, counts_per_rank=True, checks_in_place=False),
+    "broadcast": _Signature("broadcast", lambda _: 1, has_root=True),
+    "reduce": _Signature("reduce", lambda _: 1, reduces=True, has_root=True),
+    "sendrecv": _Signature("send_recv", lambda _: 1, reduces=None, checks_in_place=False),
+    "gather": _Signature("unknown", _others, has_root=True, counts_per_rank=True),
+    "scatter": _Signature("unknown", _others, has_root=True, counts_per_rank=True),
 }
 _SPELLINGS = {name.replace("_", ""): name for name in _TESTS}
 _VARIANTS = {"alltoallv": "all_to_all", "hypercube": "all_gather", "all_reduce_bias": "all_reduce"}
@@ -61,20 +61,24 @@ def _fitting(benchmark: Benchmark) -> list[str]:
     largest = max(benchmark.measurements, key=lambda row: row.size_bytes)
     in_place = [row.is_checked for row in benchmark.measurements if row.in_place]
     checks_in_place = any(in_place) if in_place and largest.is_checked else None
-    return [test for test, marks in _TESTS.items() if _fits(marks, largest, benchmark.rank_count, checks_in_place)]
+    return [
+        test for test, signature in _TESTS.items() if _fits(signature, largest, benchmark.rank_count, checks_in_place)
+    ]
 
 
-def _fits(marks: _Marks, largest: Measurement, ranks: int | None, checks_in_place: bool | None) -> bool:
-    if checks_in_place not in (None, marks.checks_in_place):
+def _fits(signature: _Signature, largest: Measurement, ranks: int | None, checks_in_place: bool | None) -> bool:
+    if checks_in_place not in (None, signature.checks_in_place):
         return False
-    if marks.reduces not in (None, largest.reduce_op is not None) or marks.has_root != (largest.root_rank is not None):
+    if signature.reduces not in (None, largest.reduce_op is not None) or signature.has_root != (
+        largest.root_rank is not None
+    ):
         return False
-    if ranks != 1 and _is_per_rank(largest) not in (None, marks.counts_per_rank):
+    if ranks != 1 and _is_per_rank(largest) not in (None, signature.counts_per_rank):
         return False
     if largest.algbw_gbps is None or largest.busbw_gbps is None:
         return True
     # Without a rank list, the factor is only known to lie between those of two ranks and of very many.
-    least, most = (marks.bus_factor(count) * largest.algbw_gbps for count in (ranks or 2, ranks or 10**9))
+    least, most = (signature.bus_factor(count) * largest.algbw_gbps for count in (ranks or 2, ranks or 10**9))
     slack = 3 * _PRINTED_ERROR + most / 1000
     return least - slack <= largest.busbw_gbps <= most + slack
 

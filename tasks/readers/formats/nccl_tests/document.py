@@ -117,8 +117,15 @@ def _decoded(content: Content) -> _Document:
     return document
 
 
-def _process(it: _Device) -> Process:
-    return Process(it.rank, host_name(it.hostname), it.pid, it.device, it.device_info, None, pci_address(it.device_hex))
+def _process(device: _Device) -> Process:
+    return Process(
+        rank=device.rank,
+        node=host_name(device.hostname),
+        pid=device.pid,
+        device=device.device,
+        gpu_name=device.device_info,
+        pci_bus_id=pci_address(device.device_hex),
+    )
 
 
 def _placements(result: _Result) -> list[Measurement]:

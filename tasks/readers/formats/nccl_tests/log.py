@@ -1,4 +1,4 @@
-"""One writer's printed benchmarks, amid launchers' prefixes and NCCL's own logging."""
+"""Printed benchmarks, amid launchers' prefixes and NCCL's logging. Tests that ran side by side are read apart."""
 
 import re
 from collections import Counter
@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from itertools import takewhile
 
-from ...content import Head
+from ...content import Content, Head
 from ...contract import Process
+from ...delimited import unreadable_rows
 from ...numbers import NANOSECONDS_PER
 from ...placement import host_name, moment_in, pci_address
-from .benchmark import Benchmark, Measurement, number, reduce_op, whole
-from .failures import Failure, failure_in
+from ...search import Searchable
+from .benchmark import Benchmark, Failure, Measurement, failure_in, number, reduce_op, whole
 from .software import libraries_in, tuning_in
 
-LINE_LENGTH = 2000
+_LINE_LENGTH = 2000
 _WHOLE_ENDINGS = (" ", " 0", "N/A", "OK", "FAILED")
 _DEBUG_ORIGIN = re.compile(r":\d{1,10}:\d{1,10} \[")  # after the host, in `host:pid:tid [gpu] NCCL INFO`
 _DEBUG_TIME = re.compile(r"\[\d{4}-[^\]]{1,40}\] ?$")
@@ -39,12 +40,25 @@ _OPENINGS = ("nccl-tests version", "Collective test starting:", "nThread", "Usin
 _OPENING = re.compile(f"# (?:{'|'.join(_OPENINGS)})")
 _TABLE = len(_OPENINGS)
 
+_TIME = re.compile(r"\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]? ?")
+# srun's and pdsh's labels; Open MPI's; MPICH's, kubectl's and torchrun's; Ray's; Docker Compose's.
+_LABEL = re.compile(
+    r" *+(\w[\w.-]{0,100}+: |\[[^\]\s]{1,200}\](?:<std(?:out|err)>)?[: ]"
+    r"|\(\w* ?pid=[^)]{1,60}\) |\w[\w.-]{0,100}+ ++\| )"
+)
+# MPI launchers tag every write, so also those that continue a row. NCCL's `[gpu]` follows a space, unlike MPICH's tag.
+_INNER_TAG = re.compile(
+    r"(\[(?:[\w@.-]{1,100}+,\d{1,7}\](?:\[[\w.:-]{1,100}\])?<std(?:out|err)>:|(?<=\w\[)\d{1,7}\] ))"
+)
+# What `mpirun --timestamp-output` puts before each tag. It runs into the number before it.
+_TAG_TIME = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d \d{4}(?=\[|<std)")
+
 
 def has_log(head: Head) -> bool:
     if head.holds("# nThread", "# Avg bus bandwidth"):
         return True
     return head.holds("busbw") and any(
-        _HEADER.search(line[:LINE_LENGTH]) for line in head.lines_holding(["busbw"]).values()
+        _HEADER.search(line[:_LINE_LENGTH]) for line in head.lines_holding(["busbw"]).values()
     )
 
 
@@ -65,8 +79,8 @@ class _Row:
 
 
 @dataclass
-class Log:
-    """Scans a log, line by line, into benchmarks."""
+class _Scanner:
+    """Scans one writer's output, line by line, into benchmarks."""
 
     zone: tzinfo
     benchmarks: list[Benchmark] = field(default_factory=list)
@@ -268,4 +282,71 @@ def _columns(names: list[str]) -> _Columns:
         counts_wrong=not {"error", "res", "delta"} & set(names),
         is_host_time="cputime" in names,
         time_scale=NANOSECONDS_PER["ms" if names[0] == "bytes" else "us"],  # the first version states no unit
+    )
+
+
+def read_log(content: Content) -> tuple[list[Benchmark], list[str]]:
+    """The runs in the order of their first lines, and the problems."""
+    scanners = {label: _Scanner(content.timezone) for label in _writers(content.searchable(content.text)) or [""]}
+    latest = next(iter(scanners.values()))
+    lines = content.text.split("\n")
+    last = len(lines)
+    for line_number, line in enumerate(lines, 1):
+        for label, text in _writes(line[:_LINE_LENGTH]):
+            latest = scanners.get(label, latest)
+            scanner = latest if label in scanners else _affected(text, scanners) or latest
+            scanner.scan(text, line_number, line_number == last)
+    for scanner in scanners.values():
+        scanner.close()
+    benchmarks = sorted(
+        (run for scanner in scanners.values() for run in scanner.benchmarks), key=lambda run: run.line_number
+    )
+    return benchmarks, unreadable_rows([number for scanner in scanners.values() for number in scanner.unreadable_lines])
+
+
+def _writers(text: Searchable) -> list[str]:
+    """The labels of the ranks that print a benchmark. A prefix that changes from line to line is no label."""
+    first, second = (
+        [label for line in text.lines_holding([mark]).values() for label, _ in _writes(line[:_LINE_LENGTH])]
+        for mark in ("# nThread", "# Using devices")
+    )
+    return list(dict.fromkeys(first)) if set(first) >= set(second) else []
+
+
+def _writes(line: str) -> list[tuple[str, str]]:
+    """Each writer's label and its part of the line."""
+    if not line or line.isspace():
+        return []
+    if "<std" in line:
+        line = _TAG_TIME.sub("", line)
+    label, cut, body = "", 0, line
+    if line[0] != "#":  # which begins no prefix
+        time = _TIME.match(line)
+        if start := _LABEL.match(line, time.end() if time else 0):
+            label, cut, body = _name(start[1]), start.end(), line[start.end() :]
+            if label.isdecimal() and start[0].endswith(": "):  # srun's label, whose digits run into the row's
+                body = body.replace(start[0], " ")
+    if "]" not in body or not _INNER_TAG.search(body):
+        return [(label, line[:cut] + body)]
+    text, *rest = _INNER_TAG.split(body)
+    text, writes = line[:cut] + text, []
+    for tag, piece in zip(rest[::2], rest[1::2], strict=True):
+        if _name(tag) == label or not label:
+            text += f" {piece}"
+        else:
+            writes.append((label, text))
+            label, text = _name(tag), piece
+    return [*writes, (label, text)]
+
+
+def _name(label: str) -> str:
+    return label.replace("<stdout>", "").replace("<stderr>", "").strip(" :|")
+
+
+def _affected(text: str, scanners: dict[str, _Scanner]) -> _Scanner | None:
+    """Any rank may print an error, under its own label. It belongs to the run that lists its host."""
+    if len(scanners) < 2 or not (failure := failure_in(text)):
+        return None
+    return next(
+        (scanner for scanner in scanners.values() if (run := scanner.open_run) and failure.host in run.hosts), None
     )

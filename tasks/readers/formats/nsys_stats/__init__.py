@@ -10,19 +10,17 @@ from ...contract import Reader, Reading
 from ...delimited import unreadable_rows
 from ...prefixes import without_prefix
 from ...search import Searchable
-from .captures import jobs_of
-from .facts import capture_of
+from .captures import capture_of, jobs_of
 from .headers import LONGEST_HEADER, MARKERS, text_header
-from .kernel_tables import KernelTable, Remarks
-from .pieces import kernel_tables
+from .kernel_tables import Diagnostics, KernelTable, kernel_tables
 
 _BANNERS = (".sqlite] with [", "' stats report", "ERROR: Specified input file (", "does not contain CUDA kernel data")
 _JSON_TITLE = re.compile(r'"(?:Total Time ?\(\w+\)|KAvg \(\w+\)|GrdX|Kernel Dur \(\w+\))": ?[\d"n]', re.I)
 _JSON_LOOKAHEAD = 1 << 17
-_MOST_REMARKS = 20
+_MOST_MESSAGES = 20
 
 
-def recognises(head: Head) -> bool:
+def _recognises(head: Head) -> bool:
     if "\0" in head.opening:
         return False
     # Traces are JSON too, and large. In JSON of ours the first table comes early.
@@ -42,22 +40,26 @@ def _is_header(line: str) -> bool:
     return text_header(line) is not None
 
 
-def read(content: Content) -> Reading:
-    remarks = Remarks()
-    tables = [table for table in kernel_tables(content, remarks) if len(table)]
+def _read(content: Content) -> Reading:
+    diagnostics = Diagnostics()
+    tables = [table for table in kernel_tables(content, diagnostics) if len(table)]
     jobs = jobs_of(tables)
-    captures = [capture_of(job, remarks.problems) for job in jobs]
-    problems = [*unreadable_rows(remarks.unreadable), *remarks.problems]
-    if lines := remarks.inconsistent:
+    captures = [capture_of(job, diagnostics.problems) for job in jobs]
+    problems = [*unreadable_rows(diagnostics.unreadable), *diagnostics.problems]
+    if lines := diagnostics.inconsistent:
         problems.append(
             f"the figures of {counted(len(lines), 'row')} contradict each other, the first at line {lines[0]}"
         )
     if not captures:
-        if remarks.unreadable:
+        if diagnostics.unreadable:
             raise BadReport(problems[0])
         problems.append(_why_empty(content.head.text))
-    notes = [*_notes(tables, sum(len(job.profiles) for job in jobs)), *remarks.notes]
-    return Reading(captures, *(list(dict.fromkeys(each))[:_MOST_REMARKS] for each in (problems, notes)))
+    notes = [*_notes(tables, sum(len(job.profiles) for job in jobs)), *diagnostics.notes]
+    return Reading(captures, _first_distinct(problems), _first_distinct(notes))
+
+
+def _first_distinct(messages: list[str]) -> list[str]:
+    return list(dict.fromkeys(messages))[:_MOST_MESSAGES]
 
 
 def _notes(tables: list[KernelTable], profile_count: int) -> list[str]:
@@ -87,4 +89,4 @@ _REPORT_NAMES = (
     r"|(?:cuda_)?kern_?exec_?(?:sum|trace))(?:_(?:nvtx-name|base|mangled))*|stats"
 )
 
-READER = Reader("nsys_stats", 3, "nsys", recognises, read, report_names=_REPORT_NAMES, guesses_host=True)
+READER = Reader("nsys_stats", 3, "nsys", _recognises, _read, report_names=_REPORT_NAMES, guesses_host=True)

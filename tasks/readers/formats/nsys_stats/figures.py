@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...numbers import NANOSECONDS_PER, Notation, Numerals, notation_among
 from .headers import JSON
-from .layouts import Printed
+from .layouts import PrintedTable
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -50,7 +50,9 @@ class Figures:
         self.values[(self.growth > 1) & ((self.values - self.slack) * self.growth <= ceiling)] = np.nan
 
 
-def read_figures(table: Printed, default_scale: int, earlier: Notation | None) -> tuple[dict[str, Figures], Notation]:
+def read_figures(
+    table: PrintedTable, default_scale: int, earlier: Notation | None
+) -> tuple[dict[str, Figures], Notation]:
     """Every numeric field; those that the table lacks are all NaN. One pass reads all columns."""
     fields = [field for field in ("share", *TIMES, *_COUNTS) if field in table.cells]
     length = len(table.line_numbers)

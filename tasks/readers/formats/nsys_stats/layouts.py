@@ -56,7 +56,7 @@ _COPIES_ONLY = {"srcmemkd", "dstmemkd"}
 
 
 @dataclass(frozen=True)
-class Printed:
+class PrintedTable:
     """A header and the lines below it that are not blank. Some of them may be the log's, and not the table's."""
 
     header: Header
@@ -69,7 +69,7 @@ class Printed:
     open_header: str | None = None  # its first line, if it reaches the end of the text and may go on in the next
 
 
-def text_tables(log: Log) -> Iterator[Printed]:
+def text_tables(log: Log) -> Iterator[PrintedTable]:
     text = log.lines.text
     found = {start: text_header(line) for start, line in log.lines.lines_holding(MARKERS).items()}
     headers = {start: header for start, header in found.items() if header}
@@ -82,7 +82,7 @@ def text_tables(log: Log) -> Iterator[Printed]:
         header, (title_line, *lines) = headers[start], text[start:end].split("\n")
         split = _split_aligned if header.layout in (SPACES, PIPES) else _split_delimited
         cells, rows = split(header, lines)
-        yield Printed(
+        yield PrintedTable(
             header,
             start,
             line_number,
@@ -94,7 +94,7 @@ def text_tables(log: Log) -> Iterator[Printed]:
         )
 
 
-def json_tables(text: str, content: Content) -> Iterator[Printed]:
+def json_tables(text: str, content: Content) -> Iterator[PrintedTable]:
     """Arrays of objects keyed by title, among banners or not. A cut array gives its whole objects."""
     position, line_number, counted_to = 0, 1, 0
     while start := _JSON_START.search(text, position):
@@ -109,7 +109,7 @@ def json_tables(text: str, content: Content) -> Iterator[Printed]:
             cells = {field: _json_cells(rows, keys[index]) for field, index in header.fields.items()}
             line_numbers = np.full(len(rows), line_number)
             unfinished_line = None if _JSON_END.match(text, position) else line_number + objects.count("\n")
-            yield Printed(header, start.start(), line_number, cells, line_numbers, None, unfinished_line)
+            yield PrintedTable(header, start.start(), line_number, cells, line_numbers, None, unfinished_line)
 
 
 def _end_of_objects(text: str, position: int) -> int:

@@ -25,7 +25,7 @@ class Origin:
     """Tables of different origin are of different captures."""
 
     path: str | None  # of the profile, without its extension
-    stretch: int  # tells apart the parts of a log that name no profile
+    section: int  # tells apart the parts of a log that name no profile
 
 
 @dataclass(eq=False)

@@ -14,10 +14,10 @@ from ...contract import About, Capture, Process, Reader, Reading
 from ...delimited import has_table
 from ...placement import zone_note
 from ...search import Searchable
-from .fields import IDENTIFIERS, Stated, sample_of
+from .fields import IDENTIFIERS, GpuValues, sample_of
 from .renderings import BANNER, CSV_MARKERS, LOST, XML_ROOT, from_csv, from_text, from_xml, is_csv_header
 
-Rendering = Callable[[Content, list[str]], Iterator[Stated]]
+Rendering = Callable[[Content, list[str]], Iterator[GpuValues]]
 
 # A file with one of these goes to the reader of kernel logs, which reads its snapshots too.
 KERNEL_LOG_MARKERS = ("NVRM: ", "SXid (PCI:", "Start of NVIDIA bug report log file")
@@ -47,7 +47,7 @@ def _recognises(head: Head) -> bool:
     return rendering_of(head) is not None and not head.holds(*KERNEL_LOG_MARKERS)
 
 
-def _samples(gpus: Iterator[Stated], zone: tzinfo) -> Iterator[dict[str, Any]]:
+def _samples(gpus: Iterator[GpuValues], zone: tzinfo) -> Iterator[dict[str, Any]]:
     previous_time = None
     for gpu in gpus:
         sample = sample_of(gpu, zone, previous_time)

@@ -12,7 +12,7 @@ from ....options import MIB
 from ...placement import in_utc, moment_in, pci_address
 
 Value = TypeVar("Value")
-Stated = Iterable[tuple[str, str]]  # a GPU's values, by their path
+GpuValues = Iterable[tuple[str, str]]  # a GPU's values, by their path
 
 _REASON = r"clocks_event_reasons\.(?:clocks_event_reason_)?"
 _POWER = r"(?:gpu_)?power_readings\.(?:(?:gpu_)?ceiling_power_limit\.)?"  # Driver 610 nests the limits.
@@ -90,7 +90,7 @@ def states_error(text: str) -> bool:
     return bool(_ERROR.search(text))
 
 
-def sample_of(stated: Stated, zone: tzinfo, previous_time: datetime | None) -> dict[str, Any]:
+def sample_of(stated: GpuValues, zone: tzinfo, previous_time: datetime | None) -> dict[str, Any]:
     """A row of `gpu_samples`, with `gpu_name`."""
     texts: dict[str, list[str]] = defaultdict(list)
     errors = set()

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from ....options import MIB
 from ...content import BadReport, Content
 from ...delimited import as_mask, find_tables, unreadable_rows
-from .fields import IDENTIFIERS, Stated, field_at, states_error
+from .fields import IDENTIFIERS, GpuValues, field_at, states_error
 
 BANNER, XML_ROOT = "=NVSMI LOG=", "<nvidia_smi_log"
 CSV_MARKERS = (
@@ -36,7 +36,7 @@ _LARGEST_DOCUMENT, _MOST_GPUS = 16 * MIB, 1000
 _MALFORMED = "the XML is cut or malformed, and only the GPUs before that were read"
 
 
-def _lost_gpu(line: re.Match[str], problems: list[str]) -> Iterator[Stated]:
+def _lost_gpu(line: re.Match[str], problems: list[str]) -> Iterator[GpuValues]:
     if "permission" in line["cause"].lower():
         problems.append(_FORBIDDEN)
     elif line["index"] or line["address"]:
@@ -46,7 +46,7 @@ def _lost_gpu(line: re.Match[str], problems: list[str]) -> Iterator[Stated]:
         problems.append(_UNNAMED)
 
 
-def from_text(content: Content, problems: list[str]) -> Iterator[Stated]:
+def from_text(content: Content, problems: list[str]) -> Iterator[GpuValues]:
     """A tree by indentation. Any other line at the margin ends the GPU above it."""
     snapshot: dict[str, str] = {}
     gpu: dict[str, str] = {}
@@ -79,7 +79,7 @@ def from_text(content: Content, problems: list[str]) -> Iterator[Stated]:
         yield gpu.items()
 
 
-def from_xml(content: Content, problems: list[str]) -> Iterator[Stated]:
+def from_xml(content: Content, problems: list[str]) -> Iterator[GpuValues]:
     """The parser is given each root element alone, so it never sees a DTD or an entity's declaration."""
     text = content.text
     for lost in LOST.finditer(text.partition(XML_ROOT)[0]):
@@ -130,7 +130,7 @@ def is_csv_header(names: list[str]) -> bool:
     return bool(set(map(field_at, names)) - IDENTIFIERS - {None})
 
 
-def from_csv(content: Content, problems: list[str]) -> Iterator[Stated]:
+def from_csv(content: Content, problems: list[str]) -> Iterator[GpuValues]:
     """In the order of the lines, which is all that dates a lost GPU."""
     lines = (line for block in content.blocks() for line in block.removesuffix("\n").split("\n"))
     lost = {number: found for number, line in enumerate(lines, 1) if (found := LOST.match(line))}
@@ -139,7 +139,7 @@ def from_csv(content: Content, problems: list[str]) -> Iterator[Stated]:
         yield gpu
 
 
-def _csv_rows(content: Content, other_lines: list[int], problems: list[str]) -> Iterator[tuple[int, Stated]]:
+def _csv_rows(content: Content, other_lines: list[int], problems: list[str]) -> Iterator[tuple[int, GpuValues]]:
     unreadable: list[int] = []
     for table in find_tables(content.blocks(), CSV_MARKERS, is_csv_header):
         width, rows = len(table.names), table.rows.where(~np.isin(table.rows.line_numbers, other_lines))
