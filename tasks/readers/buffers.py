@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
@@ -19,19 +20,12 @@ def string_buffers(strings: pa.Array) -> tuple[NDArray[np.int32], bytes]:
 
 
 def strings_of(offsets: NDArray[np.int32], data: bytes | NDArray[np.uint8], is_valid: Mask | None = None) -> pa.Array:
-    buffers = [None if is_valid is None else _bits(is_valid), pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
-
-
-def without_nulls(strings: pa.Array) -> pa.Array:
-    """For the result of a string function, where a null has no bytes: it becomes empty."""
-    return pa.Array.from_buffers(pa.string(), len(strings), [None, *strings.buffers()[1:]], offset=strings.offset)
+    strings = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+    return strings if is_valid is None else pc.if_else(is_valid, strings, None)
 
 
 def null_if_empty(strings: pa.Array) -> pa.Array:
-    offsets, data = string_buffers(strings)
-    is_filled = offsets[1:] > offsets[:-1]
-    return strings_of(offsets, data, is_filled & np.asarray(strings.is_valid()) if strings.null_count else is_filled)
+    return pc.if_else(pc.equal(strings, ""), None, strings)
 
 
 def any_holds(strings: pa.Array, text: str) -> bool:
@@ -40,10 +34,4 @@ def any_holds(strings: pa.Array, text: str) -> bool:
 
 
 def nullable(values: NDArray[Any], is_valid: Mask) -> pa.Array:
-    """Of numbers."""
-    buffers = [_bits(is_valid), pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
-
-
-def _bits(mask: Mask) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+    return pa.array(values, mask=~is_valid)

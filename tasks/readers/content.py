@@ -108,7 +108,7 @@ class _Inflated(io.RawIOBase):
         stored = io.BufferedReader(self._stored)
         magic = stored.peek(4)[:4]
         self._read: Callable[[int], bytes] = stored.read
-        self._step = 1 << 62
+        self._step = sys.maxsize  # the most that one call may inflate
         content.is_compressed = magic.startswith((GZIP_MAGIC, ZSTD_MAGIC))
         if magic.startswith(GZIP_MAGIC):
             self._read, self._step = igzip.IGzipFile(fileobj=stored).read1, _INFLATE_STEP  # type: ignore[no-untyped-call]
@@ -176,10 +176,7 @@ class Content:
     @cached_property
     def head(self) -> Head:
         with self.open() as stream:
-            data = stream.read(min(self.size, HEAD_BYTES))  # Asking for more would allocate it.
-            if len(data) < HEAD_BYTES and stream.peek(1):  # type: ignore[attr-defined]
-                data += stream.read(HEAD_BYTES - len(data))
-            return Head(data)
+            return Head(stream.read(HEAD_BYTES))
 
     @cached_property
     def text_bytes(self) -> int:
@@ -211,7 +208,7 @@ class Content:
                     yield ready
                 ready = "".join([*pending, lines, line_end])
                 self._refuse_long_lines(ready, line_count)
-                pending, line_count, length = [], line_count + count_lines(ready), length + len(ready)
+                pending, line_count, length = [], line_count + ready.count("\n"), length + len(ready)
                 if line_count > max(_MANY_LINES, length // _LEAST_LINE_BYTES):
                     raise BadReport(f"over {_MANY_LINES:,} lines, and most are blank or nearly so: remove those")
             pending.append(rest)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from ..display import counted
 from .buffers import nullable
-from .content import count_lines
 from .search import Searchable
 
 DELIMITERS = ",;\t"
@@ -118,19 +117,19 @@ def find_tables(
         above = text[: starts[0]] if starts else text
         if table and above:
             yield replace(table, rows=_rows(above, table.delimiter, line_number), continues=True)
-        line_number += count_lines(above)
+        line_number += above.count("\n")
         for start, end in pairwise([*starts, len(text)]):
             header, line_end, lines = text[start:end].partition("\n")
             delimiter = delimiter_of(header)
             table = Delimited(headers[start], delimiter, line_number, _rows(lines, delimiter, line_number + 1))
             yield table
-            line_number += len(line_end) + count_lines(lines)
+            line_number += len(line_end) + lines.count("\n")
 
 
 def _rows(text: str, delimiter: str, first_line_number: int) -> Rows:
     rows = split_rows(text, delimiter, first_line_number)
     if text and not text.endswith(("\n", '"', " ", delimiter)):
-        return replace(rows, unfinished_line=first_line_number + count_lines(text))
+        return replace(rows, unfinished_line=first_line_number + text.count("\n"))
     return rows
 
 

@@ -109,7 +109,7 @@ class Notation:
         is_number = cells.fit(_GRAMMARS[self.decimal])
         text, shapes = cells.text, "\n".join(compress(cells.shapes, is_number))
         if not all(is_number):
-            text = strings_of(*string_buffers(text), is_valid=cells.spread(is_number))
+            text = pc.if_else(cells.spread(is_number), text, None)
         for mark, plain in (*((mark, "") for mark in self.grouping + _SPACERS), (",", ".")):
             if mark in shapes:
                 text, shapes = pc.replace_substring(text, mark, plain), shapes.replace(mark, plain)

@@ -17,7 +17,8 @@ _MULTIPLIER = np.uint32(0x9E377900)
 class Searchable:
     """A text with an index of its trigrams, which rules out most absent markers without a scan. Markers are ASCII.
 
-    The readers look for dozens of markers in every file. A scan for each makes logs far slower to ingest.
+    The readers look for dozens of markers in every file. With a scan for each, ingesting ordinary logs takes up to
+    twice the CPU time.
     """
 
     def __init__(self, text: str) -> None:

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ...buffers import without_nulls
 from ...content import Content
 from ...delimited import Rows, split_rows
 from ...search import Searchable
@@ -159,7 +158,7 @@ def _split_aligned(header: Header, lines: list[str]) -> tuple[dict[str, pa.Array
 
 
 def _cells(rows: Rows, columns: dict[str, int]) -> dict[str, pa.Array]:
-    cells = without_nulls(pc.utf8_trim_whitespace(rows.columns(list(columns.values()))))
+    cells = pc.utf8_trim_whitespace(rows.columns(list(columns.values()))).fill_null("")
     return {field: cells.slice(place * len(rows), len(rows)) for place, field in enumerate(columns)}
 
 

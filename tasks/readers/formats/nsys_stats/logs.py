@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ...content import count_lines
 from ...prefixes import Label, by_label, without_prefix
 from ...search import Searchable
 from .headers import MARKERS, text_header
@@ -96,7 +95,7 @@ def logs_in(blocks: Iterable[Searchable]) -> Iterator[Log]:
     is_labelled, first = False, 1
     for block in blocks:
         is_labelled = is_labelled or any(map(_is_prefixed_header, block.lines_holding(MARKERS).values()))
-        last = first + count_lines(block.text)
+        last = first + block.text.count("\n")
         if is_labelled:
             for key, (text, line_numbers) in by_label(block.text, first).items():
                 yield writers.setdefault(key, Writer(key[0])).log(Searchable(text), line_numbers)
