@@ -18,7 +18,7 @@ ENV PATH=/opt/fleetprof/bin:$PATH \
     DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
     PREFECT_UI_STATIC_DIRECTORY=/home/fleetprof/.prefect/ui
-# What local workers are given in flows/warm_start.py.
+# What local workers are given in flows/cluster.py.
 ENV ARROW_DEFAULT_MEMORY_POOL=system \
     MALLOC_MMAP_THRESHOLD_=33554432 \
     MALLOC_TOP_PAD_=67108864 \

@@ -1,20 +1,25 @@
-"""One call of the pipeline, checked and complete."""
+"""One call of the pipeline: its options over its fleet.toml, checked and complete."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime, timedelta
-from typing import NamedTuple
+from datetime import date
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any
 
-from ..tasks.dataset.forget import ForgetFilter
-from ..tasks.dataset.manifest import Resolution
+from ..tasks.dataset.manifest import Resolution, read_manifest
 from ..tasks.dates import DateRange
 from ..tasks.errors import UsageError
-from ..tasks.identity.labels import layout_pattern
 from ..tasks.labels import Given, checked
 from ..tasks.options import Rules
 from ..tasks.sources.sources import Source
 from ..tasks.storage.backend import Access
 from ..tasks.storage.location import Location, locate, refuse_credentials
+from ..tasks.storage.store import Store, open_store
+from .cluster import ClusterSettings
+from .options import Options
+
+if TYPE_CHECKING:
+    from ..tasks.dataset.forget import ForgetFilter
 
 
 @dataclass(frozen=True)
@@ -23,87 +28,77 @@ class Request:
     dataset: Location
     sources: Sequence[Source] = ()
     access: Access = field(default_factory=Access)
-    rules: Rules | None = None  # None keeps the dataset's own
+    cluster: ClusterSettings = field(default_factory=ClusterSettings)
+    rules: Rules | None = None  # None keeps those that the dataset has stored
     window: DateRange = field(default_factory=DateRange)
     force: bool = False
     dry_run: bool = False
     strict: bool = False
     repair: bool = False
-    workers: int | None = None
-    scheduler: str | None = None
     lock_wait_seconds: float = 90  # longer than a dead writer's lease
     report: Location | None = None
     report_days: int = 90
     export_command: tuple[str, ...] = ()
     retention_days: int | None = None
-    to_forget: ForgetFilter | None = None
+    to_forget: "ForgetFilter | None" = None
     resolution: Resolution | None = None
     is_whole_fleet: bool = False  # It takes all that is new in all configured sources.
     alerts_env: str | None = None
     metrics_file: str | None = None
 
 
-class Options(NamedTuple):
-    """What `nightly` takes too."""
-
-    dry_run: bool = False
-    strict: bool = False
-    layout: str | None = None
-    labels: Mapping[str, str] | None = None
-    workers: int | None = None
-    scheduler: str | None = None
-
-
-def request_for(
-    command: str,
-    sources: Sequence[str] | None = None,
-    out: str | None = None,
-    config: str | None = None,
-    since: date | None = None,
-    until: date | None = None,
-    force: bool = False,
-    s3_endpoint: str | None = None,
-    options: Options = Options(),  # noqa: B008
-) -> Request:
-    """The arguments, over what `config` says."""
-    dry_run, strict, layout, labels, workers, scheduler = options
-    for address in filter(None, (scheduler, s3_endpoint)):
-        refuse_credentials(address)
-    if config:
-        from .settings import load_fleet
-
-        base = load_fleet(config).request(command)
-    elif out and sources:
-        base = Request(command, locate(out))
+def request_for(command: str, options: Options, client: Any = None) -> Request:
+    """`client` is the caller's Dask client, if it has one."""
+    paths = [options.sources] if isinstance(options.sources, str | PathLike) else options.sources or []
+    if options.config:
+        configured = _configured(command, options.config)
+    elif options.out and paths:
+        configured = Request(command, locate(fspath(options.out)))
     else:
         raise UsageError("give SOURCE and --out DATASET, or --config fleet.toml")
-    if since and until and since > until:
-        raise UsageError(f"--since {since} is after --until {until}")
-    if workers is not None and (workers < 1 or scheduler):
-        raise UsageError("--workers must be 1 or more, and sizes the local cluster only: leave it out with --scheduler")
-    given = given_of(labels or {}, layout)
-    chosen = [_as_configured(locate(text), base.sources) for text in sources] if sources else base.sources
+    given = given_of(dict(options.labels or {}), options.layout)
+    sources = [_as_configured(locate(fspath(path)), configured.sources) for path in paths] or configured.sources
     request = replace(
-        base,
-        dataset=locate(out) if out else base.dataset,
-        sources=[replace(source, given=_over(source.given, given)) for source in chosen],
-        access=replace(base.access, s3_endpoint=s3_endpoint or base.access.s3_endpoint),
-        window=DateRange(since, until),
-        force=force,
-        dry_run=dry_run,
-        strict=strict,
-        workers=workers or base.workers,
-        scheduler=scheduler or (None if workers else base.scheduler),
+        configured,
+        dataset=locate(fspath(options.out)) if options.out else configured.dataset,
+        sources=[replace(source, given=_over(source.given, given)) for source in sources],
+        access=_with_endpoint(configured.access, options.s3_endpoint),
+        cluster=_cluster(configured.cluster, options, client),
+        window=date_range(options.since, options.until),
+        force=options.force,
+        dry_run=options.dry_run,
+        strict=options.strict,
+        is_whole_fleet=command != "backfill" and not (paths or options.out or options.since or options.until),
     )
-    if command != "backfill" and not (sources or out or since or until):
-        last = base.retention_days and datetime.now(UTC).date() - timedelta(base.retention_days + 1)
-        request = replace(request, is_whole_fleet=True, to_forget=ForgetFilter(until=last) if last else None)
-    if inside := next((source for source in request.sources if _is_within(source.location, request.dataset)), None):
+    if inside := next((source for source in request.sources if source.location.is_within(request.dataset)), None):
         raise UsageError(f"the source {inside.location} is the dataset or inside it: give --out a place of its own")
     return request
 
 
+def settings_of(config: str | None, s3_endpoint: str | None) -> tuple[Access, Rules]:
+    """For the commands that take no sources and no dataset from a fleet.toml."""
+    if not config:
+        return _with_endpoint(Access(), s3_endpoint), Rules()
+    configured = _configured("", config)
+    return _with_endpoint(configured.access, s3_endpoint), configured.rules or Rules()
+
+
+def existing_store(dataset: str, config: str | None, s3_endpoint: str | None) -> Store:
+    """Raises unless there is a dataset."""
+    store = open_store(locate(dataset), settings_of(config, s3_endpoint)[0])
+    read_manifest(store)
+    return store
+
+
+def date_range(since: date | None, until: date | None) -> DateRange:
+    if since and until and since > until:
+        raise UsageError(f"--since {since} is after --until {until}")
+    return DateRange(since, until)
+
+
 def given_of(labels: Mapping[str, object], layout: str | None) -> Given:
+    from ..tasks.identity.labels import layout_pattern
+
     if layout:
         layout_pattern(layout)
     try:
@@ -112,15 +107,37 @@ def given_of(labels: Mapping[str, object], layout: str | None) -> Given:
         raise UsageError(str(error)) from error
 
 
+def _configured(command: str, config: str) -> Request:
+    from .config import load_fleet  # A call with no fleet.toml does not wait for pydantic.
+
+    return load_fleet(config).request(command)
+
+
+def _cluster(configured: ClusterSettings, options: Options, client: Any) -> ClusterSettings:
+    """A cluster that the call names takes the place of the configured one."""
+    refuse_credentials(options.scheduler or "")
+    if options.workers is not None and options.workers < 1:
+        raise UsageError("--workers must be 1 or more")
+    named = [choice for choice in (options.workers, options.scheduler, client) if choice is not None]
+    if len(named) > 1:
+        raise UsageError("--workers sizes a local cluster; --scheduler or client= uses a running one: give only one")
+    if not named:
+        return configured
+    return ClusterSettings(options.workers, options.scheduler, client=client, wait_seconds=configured.wait_seconds)
+
+
+def _with_endpoint(access: Access, s3_endpoint: str | None) -> Access:
+    refuse_credentials(s3_endpoint or "")
+    return replace(access, s3_endpoint=s3_endpoint or access.s3_endpoint)
+
+
 def _as_configured(location: Location, configured: Sequence[Source]) -> Source:
     """A prefix below a configured source is read as the nightly reads it."""
-    outer = next((source for source in configured if _is_within(location, source.location)), None)
-    return replace(outer, location=location) if outer else Source(location, Given())
+    outer = next((source for source in configured if location.is_within(source.location)), None)
+    if outer is None:
+        return Source(location, Given())
+    return replace(outer, location=Location(replace(location.server, s3=outer.location.server.s3), location.path))
 
 
 def _over(configured: Given, given: Given) -> Given:
     return Given(tuple(sorted(dict(configured.labels + given.labels).items())), given.layout or configured.layout)
-
-
-def _is_within(inner: Location, outer: Location) -> bool:
-    return f"{inner.uri}/".startswith(f"{outer.uri}/")

@@ -1,4 +1,4 @@
-"""All that a local worker needs, imported once before any is forked."""
+"""All that a local worker needs, imported once by the process that the workers are forked from."""
 
 import atexit
 import gc
@@ -6,16 +6,15 @@ import os
 import signal
 from importlib import import_module
 
-from .warm_start import collect_rarely
-
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
 atexit.register(os._exit, 0)  # Whoever reads the command's output would wait for all of these to be unloaded.
-collect_rarely()
+gc.set_threshold(100_000)  # At its usual pace, the collector spends a fifth of the time on objects that all stay.
 for _module in (
     "distributed",
     "duckdb",
     "pyarrow.acero",
-    ".reading",
+    ".cluster",
+    "..tasks.extract.batch",
     "..tasks.dataset.plan",
     "..tasks.serve.warnings",
     "..tasks.serve.report.deliver",

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from fleetprof.flows import settings
+from fleetprof.flows.config import Section
 from fleetprof.tasks.serve.query.output import run_query
 from support.command import fleetprof
 from support.fleets import EXAMPLES, example_dataset
@@ -97,7 +97,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs/configuration.md").read_text()
-    keys = {key for section in settings.Section.__subclasses__() for key in section.model_fields}
+    keys = {key for section in Section.__subclasses__() for key in section.known_keys()}
     assert [key for key in sorted(keys) if not re.search(rf"`\[*{key}\]*`", page)] == []
 
 

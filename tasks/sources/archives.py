@@ -10,11 +10,13 @@ from functools import partial
 from lzma import LZMAError
 from typing import IO, NamedTuple, cast
 
-from ..options import Limits
+from ..options import MIB, Limits
 from ..storage.backend import Listed
 
 # zipfile raises the last two for a password, and for a compression that it does not know.
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError, NotImplementedError)
+_LONGEST_NAME = 1024  # as for an S3 key; a name is stored, and searched for labels
+_MOST_HOLE_BYTES = 16 * MIB  # Unpacking a sparse file writes out its holes, which cost the archive nothing.
 
 
 class TooLarge(Exception):
@@ -40,10 +42,12 @@ def tar_members(stream: IO[bytes], limits: Limits) -> Iterator[Member]:
     size = 0
     with tarfile.open(fileobj=stream, mode="r|", errors="backslashreplace") as archive:
         for count, info in enumerate(archive, 1):
-            _check(count, size := size + info.size, limits)
+            _check(count, size := size + _stored_size(info), limits)
             if info.isfile():
                 opener = cast(Callable[[], IO[bytes]], partial(archive.extractfile, info))
-                yield Member(_listed(info.name, info.size, info.mtime, info.chksum), opener)
+                if info.size - _stored_size(info) > _MOST_HOLE_BYTES:
+                    opener = partial(_refuse, f"it is a sparse file with over {_MOST_HOLE_BYTES:,} bytes of holes")
+                yield _member(info.name, info.size, info.mtime, info.chksum, opener)
 
 
 def zip_members(file: IO[bytes], limits: Limits) -> Iterator[Member]:
@@ -54,12 +58,26 @@ def zip_members(file: IO[bytes], limits: Limits) -> Iterator[Member]:
             year, month, *rest = info.date_time
             modified = calendar.timegm((year, min(max(month, 1), 12), *rest))
             name = info.filename.replace("\\", "/")
-            yield Member(_listed(name, info.file_size, modified, info.CRC), partial(archive.open, info))
+            yield _member(name, info.file_size, modified, info.CRC, partial(archive.open, info))
 
 
-def _listed(name: str, size: int, modified: float, checksum: int) -> Listed:
+def _member(name: str, size: int, modified: float, checksum: int, opener: Callable[[], IO[bytes]]) -> Member:
+    path = posixpath.normpath(f"/{name.lstrip('/')}")
+    if len(path) > _LONGEST_NAME:
+        path = f"/…{path.rpartition('/')[2][-100:]}"
+        opener = partial(_refuse, f"its name is longer than {_LONGEST_NAME:,} characters")
     plausible = min(max(modified, 0), 1 << 33)
-    return Listed(posixpath.normpath(f"/{name.lstrip('/')}"), size, plausible, f"{size}:{modified}:{checksum}")
+    return Member(Listed(path, size, plausible, f"{size}:{modified}:{checksum}"), opener)
+
+
+def _stored_size(info: tarfile.TarInfo) -> int:
+    blocks = cast(list[tuple[int, int]] | None, info.sparse)
+    return info.size if blocks is None else sum(length for _, length in blocks)
+
+
+def _refuse(cause: str) -> IO[bytes]:
+    """Fails one member, and leaves the others to be read."""
+    raise tarfile.ExtractError(cause)
 
 
 def _check(count: int, size: int, limits: Limits) -> None:

@@ -36,7 +36,7 @@ def list_sources(sources: Sequence[Source], dataset: Location | None, access: Ac
 
 def _list(source: Source, dataset: Location | None, access: Access) -> Listing:
     listing, location = Listing(source), source.location
-    own_files = f"{dataset.path}/" if dataset and dataset.server == location.server else None
+    dataset_folder = f"{dataset.path}/" if dataset and dataset.server.uri == location.server.uri else None
     reports: list[Listed] = []
     sidecar_files: list[Listed] = []
     try:
@@ -49,7 +49,7 @@ def _list(source: Source, dataset: Location | None, access: Access) -> Listing:
                 elif item.path.endswith(f"/{SIDECAR}"):
                     sidecar_files.append(item)
                 elif source.wants(item.path.removeprefix(root) or item.path) and not (
-                    own_files and item.path.startswith(own_files)
+                    dataset_folder and item.path.startswith(dataset_folder)
                 ):
                     reports.append(item)
             if reports:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ class Sidecar(NamedTuple):
 
 class Sidecars:
     def __init__(self, by_path: Mapping[str, Sidecar], outermost: Sidecar | None = None) -> None:
-        self._own = {_folder(path): sidecar for path, sidecar in by_path.items()}
+        self._by_folder = {_folder(path): sidecar for path, sidecar in by_path.items()}
         self._outermost = outermost or Sidecar()
         self._merged: dict[str, Sidecar] = {}
 
@@ -55,8 +56,11 @@ class Sidecars:
     def over(self, path: str) -> Sidecar:
         folder = _folder(path)
         if folder not in self._merged:
-            outer, own = self.over(folder) if folder else self._outermost, self._own.get(folder)
-            self._merged[folder] = own.under(outer) if own else outer
+            merged = self._outermost
+            for above in accumulate(folder.split("/"), "{}/{}".format):
+                if sidecar := self._by_folder.get(above):
+                    merged = sidecar.under(merged)
+            self._merged[folder] = merged
         return self._merged[folder]
 
 

@@ -21,6 +21,7 @@ class Access:
     max_connections: int = 32
     s3_endpoint: str | None = None
     s3_profile: str | None = None
+    s3_requester_pays: bool | None = None
     ssh_user: str | None = None
     ssh_key_file: str | None = None
     ssh_known_hosts: str | None = None

@@ -176,9 +176,11 @@ def _children(filesystem: Any, name: str, path: str) -> list[tuple[str, Details]
 
 
 def _status(error: BaseException) -> int:
-    """The HTTP status, under the name that aiohttp or Azure gives it."""
-    values = (getattr(error, name, None) for name in ("status", "status_code"))
-    return next((value for value in values if isinstance(value, int)), 0)
+    """The HTTP status, under the name that aiohttp, Azure or gcsfs gives it."""
+    if type(error) is OSError and str(error).startswith("Forbidden: "):  # gcsfs has only these words for it.
+        return 403
+    values = (getattr(error, name, None) for name in ("status", "status_code", "code"))
+    return next((value for value in values if isinstance(value, int) and value >= 100), 0)
 
 
 def _is_unreachable(error: BaseException | None) -> bool:

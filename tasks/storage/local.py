@@ -3,10 +3,10 @@
 import errno
 import os
 import stat
-import time
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import takewhile
 from pathlib import Path
 
 from ..errors import Forbidden, NotFound, StorageError, Unanswered
@@ -14,7 +14,8 @@ from .backend import Access, Listed, Result, leads_back, with_retries
 from .location import without_links
 from .timeouts import in_time, transfer_seconds
 
-_MOMENT_SECONDS = 0.1
+_READING_THREADS = 8  # A shared mount answers each read after a round trip.
+_STALL_SECONDS = 2
 _TRANSIENT = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT}
 _DEAD_MOUNT = {errno.ETIMEDOUT, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENOTCONN}
 
@@ -94,19 +95,31 @@ class LocalBackend:
         return get() if length is None else self._answered(path, get, extra=transfer_seconds(length))
 
     def read_at_once(self, files: Sequence[Listed]) -> dict[str, bytes]:
-        """By path, those that are as listed and come within a moment. Guarding each read would cost more than it."""
+        """By path, those that are as listed. Guarding each read would cost more than it, so they share one guard.
+
+        It gives up once no file has come for a while. The rest are left to `read`, which says what is wrong.
+        """
         found: dict[str, bytes] = {}
-        until = time.monotonic() + _MOMENT_SECONDS
+        waiting = deque(files)
+
+        def read_waiting() -> None:
+            with suppress(IndexError):
+                while file := waiting.popleft():
+                    with suppress(OSError), open(file.path, "rb", buffering=0) as opened:  # noqa: PTH123
+                        data = opened.read(file.size)
+                        if len(data) == file.size and _listed(file.path, os.fstat(opened.fileno())) == file:
+                            found[file.path] = data
 
         def read_all() -> None:
-            for file in takewhile(lambda _: time.monotonic() < until, files):
-                with suppress(OSError), open(file.path, "rb", buffering=0) as opened:  # noqa: PTH123
-                    data = opened.read(file.size)
-                    if len(data) == file.size and _listed(file.path, os.fstat(opened.fileno())) == file:
-                        found[file.path] = data
+            threads = [threading.Thread(target=read_waiting, daemon=True) for _ in files[:_READING_THREADS]]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
 
         with suppress(TimeoutError):
-            in_time(read_all, 2 * _MOMENT_SECONDS)
+            in_time(read_all, min(_STALL_SECONDS, self._access.timeout_seconds), lambda: len(found))
+        waiting.clear()
         return dict(found)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from ..errors import UsageError
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?P<server>[^/]*)(?P<path>.*)", re.DOTALL)
-_SSH_SERVER = re.compile(r"(?:(?P<user>[^@]+)@)?(?P<host>\[[0-9a-fA-F:]+\]|\w[\w.-]*)(?::(?P<port>\d{1,5}))?")
+SSH_SERVER = re.compile(r"(?:(?P<user>[^@]+)@)?(?P<host>\[[0-9a-fA-F:]+\]|\w[\w.-]*)(?::(?P<port>\d{1,5}))?")
 _PASSWORD = re.compile(r"://(?:[^/@]*:[^/]*|[^/@:]*:(?!\d+/)[^@]*)@")
 _USER = re.compile(r"([\w+.-]*)://[^/]*@")
 # On the web a question mark always starts a query. Elsewhere it may be part of a name.
@@ -22,11 +22,21 @@ WEB = ("http", "https")
 
 
 @dataclass(frozen=True, slots=True)
+class S3Settings:
+    """How one source reaches its bucket. What it leaves unset is as for all others."""
+
+    endpoint: str | None = None
+    profile: str | None = None
+    requester_pays: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Server:
     scheme: str
     host: str = ""  # the bucket, for S3; all between the slashes, for any scheme but S3 and SFTP
     port: int | None = None
     user: str | None = None
+    s3: S3Settings = S3Settings()
 
     @property
     def uri(self) -> str:
@@ -53,6 +63,9 @@ class Location:
     def at(self, path: str) -> "Location":
         return Location(self.server, path)
 
+    def is_within(self, outer: "Location") -> bool:
+        return f"{self.uri}/".startswith(f"{outer.uri}/")
+
 
 def locate(text: str, may_hang: bool = False) -> Location:
     """Parse a path or a URL. Links among local folders are resolved, so that a file has one name.
@@ -72,7 +85,7 @@ def locate(text: str, may_hang: bool = False) -> Location:
         return _local(url["server"].removeprefix("localhost") + url["path"], may_hang)
     if scheme == "s3" and re.fullmatch(r"[\w.-]+", url["server"]):
         return Location(Server("s3", url["server"]), path)
-    if scheme == "sftp" and (ssh := _SSH_SERVER.fullmatch(url["server"])):
+    if scheme == "sftp" and (ssh := SSH_SERVER.fullmatch(url["server"])):
         port = int(ssh["port"]) if ssh["port"] not in (None, "22") else None
         return Location(Server("sftp", ssh["host"], port, ssh["user"]), os.path.normpath(path or "/").rstrip("/"))
     if scheme in WEB and url["server"]:

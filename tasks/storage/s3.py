@@ -21,6 +21,7 @@ def filesystem_for(access: Access) -> s3fs.S3FileSystem:
     filesystem = s3fs.S3FileSystem(
         endpoint_url=access.s3_endpoint,
         profile=access.s3_profile,
+        s3_additional_kwargs={"RequestPayer": "requester"} if access.s3_requester_pays else {},
         use_listings_cache=False,
         skip_instance_cache=True,
         config_kwargs={
@@ -149,7 +150,7 @@ def _explained(uri: str, error: Exception) -> StorageError:
     if code == "InvalidObjectState":
         return Archived("it is in an archive storage class such as Glacier: restore it, and the next run reads it")
     if status in (401, 403):
-        return Forbidden(f"{uri}: access denied ({code}); check the AWS credentials and the bucket's policy")
+        return Forbidden(f"{uri}: access denied ({code}); check the AWS credentials, the bucket's policy and who pays")
     if isinstance(error, NoCredentialsError):
         return StorageError(f"{uri}: no AWS credentials found; set AWS_ACCESS_KEY_ID and its secret, or AWS_PROFILE")
     is_silence = not status and _is_transient(error)

@@ -1,4 +1,4 @@
-"""One node, over SFTP. Its host key is always checked."""
+"""One node, over SFTP. Its host key is always checked, and so is that of each jump host."""
 
 import asyncio
 import stat
@@ -12,7 +12,7 @@ from fsspec.asyn import get_loop, sync
 
 from ..errors import Forbidden, NotFound, StorageError, Unanswered
 from .backend import Access, Listed, Result, leads_back, with_retries
-from .location import Server
+from .location import SSH_SERVER, Server
 from .timeouts import transfer_seconds
 
 _LOST = (asyncssh.ConnectionLost, asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection, ConnectionResetError)
@@ -138,8 +138,7 @@ class SftpBackend:
             "known_hosts": access.ssh_known_hosts,
         }
         options = {name: value for name, value in chosen.items() if value is not None}
-        host = self._server.host.strip("[]")
-        connection = await asyncssh.connect(host, **options | {"known_hosts": await _known_hosts(host, options)})
+        connection = await _connect_checked(self._server.host.strip("[]"), options)
         try:
             return connection, await connection.start_sftp_client()
         except BaseException:
@@ -162,20 +161,43 @@ class SftpBackend:
             return f"no answer within {self._access.timeout_seconds:g} s"
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
             known_hosts = self._access.ssh_known_hosts or Path("~/.ssh/known_hosts")
-            return f"its host key is not in {known_hosts}, or differs from the one there"
+            return f"its host key, or that of a jump host, is not in {known_hosts}, or differs from the one there"
         if isinstance(error, asyncssh.PermissionDenied):
             return "the SSH login was refused; check the user, and the agent or key file"
         return str(error)
 
 
-async def _known_hosts(host: str, options: dict[str, Any]) -> Any:
-    """The files of trusted keys; an empty list is ~/.ssh/known_hosts.
+async def _connect_checked(
+    host: str, options: dict[str, Any], via: tuple[str, ...] = ()
+) -> asyncssh.SSHClientConnection:
+    """Left to itself, asyncssh takes `UserKnownHostsFile none` to mean that every key is trusted.
 
-    Left to itself, asyncssh takes `UserKnownHostsFile none` to mean that every key is trusted.
+    So each jump host is reached from here too. `via` are the hosts that this one is a jump host for.
     """
+    if host in via:
+        raise ValueError(f"the SSH config makes {host} a jump host for itself")
     only_config = options | {"client_keys": None, "host": host, "final": True}
     configured = await asyncssh.SSHClientConnectionOptions.construct(**only_config)
-    return configured.known_hosts or configured.config.get("GlobalKnownHostsFile", [])
+    # An empty list stands for ~/.ssh/known_hosts.
+    known_hosts = configured.known_hosts or configured.config.get("GlobalKnownHostsFile", [])
+    tunnel = None
+    if isinstance(configured.tunnel, str):
+        earlier, _, last = configured.tunnel.rpartition(",")
+        if not (jump := SSH_SERVER.fullmatch(last.strip())):
+            raise ValueError(f"the SSH config's ProxyJump {last!r} is not [USER@]HOST[:PORT]")
+        chosen = {"port": int(jump["port"] or 0), "username": jump["user"], "tunnel": earlier}
+        chosen |= {name: options.get(name) for name in ("config", "known_hosts")}
+        jump_options = {name: value for name, value in chosen.items() if value}
+        tunnel = await _connect_checked(jump["host"].strip("[]"), jump_options, (*via, host))
+    checked: dict[str, Any] = options | {"known_hosts": known_hosts, "tunnel": tunnel}
+    try:
+        connection = await asyncssh.connect(host, **checked)
+    except BaseException:
+        if tunnel:
+            tunnel.abort()
+        raise
+    connection.set_tunnel(tunnel)  # It closes with the connection.
+    return connection
 
 
 def _is_silence(error: Exception) -> bool:

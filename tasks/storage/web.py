@@ -66,8 +66,8 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
             with suppress(ValueError):  # not a URL
                 target = urljoin(address, html.unescape("".join(link)))
                 parent, _, name = unquote(target.removesuffix("/"), errors="surrogateescape").rpartition("/")
-                is_own = f"{parent}/" == unquote(address, errors="surrogateescape")
-                if is_own and name not in ("", ".", "..") and not re.search("[?#]", target):
+                is_entry = f"{parent}/" == unquote(address, errors="surrogateescape")
+                if is_entry and name not in ("", ".", "..") and not re.search("[?#]", target):
                     entries[name] = {"name": folder + name, "type": "directory" if target.endswith("/") else "file"}
         return list(entries.values())
 

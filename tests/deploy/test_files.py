@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 import yaml
 
-from fleetprof.flows.settings import load_fleet
+from fleetprof.flows.config import load_fleet
 from support.prefect_api import prefect_api
 from support.servers import BIN, answers, free_port, running, wait_until
 from support.shared import ROOT

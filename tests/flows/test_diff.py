@@ -4,7 +4,7 @@ import io
 import pytest
 
 import fleetprof
-from fleetprof.flows.diffing import print_diff
+from fleetprof.flows.cli.diff import print_diff
 from fleetprof.tasks.errors import UsageError
 from support.host_traces import Trace
 from support.pipeline import ingest, select

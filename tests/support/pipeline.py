@@ -2,13 +2,12 @@
 
 import pickle
 from dataclasses import replace
-from pathlib import Path
 
 import duckdb
 
+from fleetprof.flows.options import Options
 from fleetprof.flows.pipeline import run_pipeline
-from fleetprof.flows.progress import Progress
-from fleetprof.flows.request import Options, Request, request_for
+from fleetprof.flows.request import Request, request_for
 from fleetprof.schemas import operations
 from fleetprof.tasks.dataset.forget import ForgetFilter
 from fleetprof.tasks.dataset.verify import verify
@@ -26,10 +25,11 @@ class InlineWorkers:
         self.count = count
         self.has_closing_words = has_closing_words  # They take a third of a small ingestion's time.
 
-    def map(self, task, items):
+    def map(self, task, items, skip=lambda item: False):
         for item in items if self.has_closing_words or task.func is not closing_words else ():
             remote_task, remote_item = pickle.loads(pickle.dumps((task, item)))
-            yield item, remote_task(remote_item)
+            if not skip(item):
+                yield item, remote_task(remote_item)
 
     def compute(self, graph):
         values = {}
@@ -43,20 +43,17 @@ class InlineWorkers:
 
 def ingest(sources, out, pool=None, request=None, **options):
     """`options` are the flow's parameters; `request` overrides fields that only a fleet.toml sets."""
-    sources = [sources] if isinstance(sources, str | Path) else sources
-    common = Options(**{name: options.pop(name) for name in Options._fields if name in options})
-    sources = sources and [str(source) for source in sources]
-    call = request_for("ingest", sources, out and str(out), **options, options=common)
-    return run_pipeline(replace(call, **request or {}), Progress(), workers=pool or InlineWorkers())
+    call = request_for("ingest", Options(sources, out, **options))
+    return run_pipeline(replace(call, **request or {}), workers=pool or InlineWorkers())
 
 
 def forget(out, **selection):
     request = Request("forget", locate(str(out)), to_forget=ForgetFilter(**selection))
-    return run_pipeline(request, Progress(), workers=InlineWorkers())
+    return run_pipeline(request, workers=InlineWorkers())
 
 
 def repair(out):
-    return run_pipeline(Request("repair", locate(str(out)), repair=True), Progress(), workers=InlineWorkers())
+    return run_pipeline(Request("repair", locate(str(out)), repair=True), workers=InlineWorkers())
 
 
 def problems(out):

@@ -184,10 +184,10 @@ def test_new_labels_patterns_and_thresholds_read_no_source_and_rewrite_only_thei
 
 
 class DyingWorkers(InlineWorkers):
-    def map(self, task, items):
+    def map(self, task, items, **options):
         if task.func is batch.extract_batch:
             return [(item, WorkerDied()) for item in items]
-        return super().map(task, items)
+        return super().map(task, items, **options)
 
 
 def test_a_file_that_killed_its_worker_gets_one_more_night_and_never_replaces_its_own_good_rows(source, out):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fleetprof.tasks.extract.batch import extract_batch
 from support.nodes import sftp_nodes
 from support.pipeline import InlineWorkers, all_rows, ingest, select
 from support.reports import by_process, put, summary, upload, weights
@@ -131,16 +132,16 @@ def test_bad_nodes_are_reported_and_the_others_published(tmp_path):
 
 
 class ManyWorkers(InlineWorkers):
-    """Takes all the batches that it is given before it runs one."""
+    """Notes the most batches of each node that could have run side by side."""
 
-    def map(self, task, items):
-        running = []
-        for item in items:
-            running += [item] * (item is not None)
-            if item is None:
-                self.most = Counter(batch.files[0].source.node for batch in running)
-                yield from super().map(task, [running.pop(0)])
-        yield from super().map(task, running)
+    def __init__(self, count):
+        super().__init__(count)
+        self.most = Counter()
+
+    def map(self, task, items, **options):
+        if task.func is extract_batch:
+            self.most |= Counter(batch[0].file.source.node for batch in items)
+        return super().map(task, items, **options)
 
 
 def test_the_connection_limit_holds_for_each_server_and_not_for_the_cluster(tmp_path):

@@ -1,4 +1,4 @@
-"""The `fleetprof` command."""
+"""The `fleetprof` command. Each of its commands imports what it needs, so that the quick ones stay quick."""
 
 import gc
 import signal
@@ -8,14 +8,13 @@ from typing import Annotated
 
 import typer
 
-from ..tasks.display import printable
-from ..tasks.errors import PipelineError, UsageError
-from .commands import ingestion, questions, upkeep
-from .warm_start import collect_rarely, start_importing
+from ...tasks.display import printable
+from ...tasks.errors import PipelineError, UsageError
+from . import explore, findings, ingest, maintain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (ingestion, questions, upkeep):
-    app.add_typer(commands.app)
+for _commands in (ingest, findings, explore, maintain):
+    app.add_typer(_commands.app)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -34,9 +33,7 @@ def _options(
 
 
 def main() -> None:
-    collect_rarely()
-    if sys.argv[1:2] == ["ingest"] and {"--scheduler", "--dry-run", "--help"}.isdisjoint(sys.argv):
-        start_importing()  # Parsing the arguments takes a tenth of a second.
+    gc.set_threshold(100_000)  # At its usual pace, the collector spends a fifth of the time on objects that all stay.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="fleetprof")

@@ -7,31 +7,31 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..schemas.kernels import KERNEL_TIMES
-from ..schemas.models import MODEL_TENSORS
-from ..schemas.steps import STEP_TIMES
-from ..tasks.derive.interpret import interpreted
-from ..tasks.display import byte_size, counted, duration
-from ..tasks.errors import UsageError
-from ..tasks.extract.files import report_of
-from ..tasks.extract.settings import ReadSettings
-from ..tasks.identity.labels import labels_of
-from ..tasks.identity.reports import Totals
-from ..tasks.labels import Given
-from ..tasks.options import Rules
-from ..tasks.readers.content import Content
-from ..tasks.readers.contract import Capture
-from ..tasks.readers.dispatch import Outcome, read_report
-from ..tasks.readers.registry import PUBLISHED_FACTS
-from ..tasks.serve.breakdown import step_lines
-from ..tasks.sources.archives import is_tar, is_zip
-from ..tasks.sources.listing import SourceFile
-from ..tasks.sources.sidecars import Sidecars
-from ..tasks.sources.sources import Source
-from ..tasks.storage.backend import Access
-from ..tasks.storage.connect import backend_for
-from ..tasks.storage.fetch import Fetched
-from ..tasks.storage.location import Location
+from ...schemas.kernels import KERNEL_TIMES
+from ...schemas.models import MODEL_TENSORS
+from ...schemas.steps import STEP_TIMES
+from ...tasks.derive.interpret import interpreted
+from ...tasks.display import byte_size, counted, duration
+from ...tasks.errors import UsageError
+from ...tasks.extract.files import report_of
+from ...tasks.extract.settings import ReadSettings
+from ...tasks.identity.labels import labels_of
+from ...tasks.identity.reports import Totals
+from ...tasks.labels import Given
+from ...tasks.options import Rules
+from ...tasks.readers.content import Content
+from ...tasks.readers.contract import Capture
+from ...tasks.readers.dispatch import Outcome, read_report
+from ...tasks.readers.registry import PUBLISHED_FACTS
+from ...tasks.serve.breakdown import step_lines
+from ...tasks.sources.archives import is_tar, is_zip
+from ...tasks.sources.listing import SourceFile
+from ...tasks.sources.sidecars import Sidecars
+from ...tasks.sources.sources import Source
+from ...tasks.storage.backend import Access
+from ...tasks.storage.connect import backend_for
+from ...tasks.storage.fetch import Fetched
+from ...tasks.storage.location import Location
 
 _TOP_KERNELS = 5
 Line = tuple[str, str]

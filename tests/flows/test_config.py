@@ -1,7 +1,8 @@
 import pytest
 
-from fleetprof.flows.request import Options, request_for
-from fleetprof.flows.settings import load_fleet
+from fleetprof.flows.config import load_fleet
+from fleetprof.flows.options import Options
+from fleetprof.flows.request import request_for
 from fleetprof.tasks.errors import UsageError
 from support.reports import put
 
@@ -38,13 +39,11 @@ def test_paths_are_relative_to_the_file_however_it_was_saved(tmp_path):
     config = put(
         tmp_path / "etc/fleet.toml", (VALID + "[storage]\ntimeout_seconds = 5").replace("\n", "\r\n").encode("utf-16")
     )
-    request = request_for("nightly", config=str(config))
+    request = request_for("nightly", Options(config=config))
     assert (str(request.dataset), request.access.timeout_seconds) == (str(tmp_path / "etc/out"), 5)
 
 
 def test_a_backfill_below_a_configured_source_keeps_its_layout_and_labels(tmp_path):
     config = put(tmp_path / "fleet.toml", VALID + 'layout = "{run}/*"\nlabels = { team = "a", site = "x" }')
-    (source,) = request_for(
-        "backfill", [str(tmp_path / "in/deeper")], config=str(config), options=Options(labels={"team": "b"})
-    ).sources
+    (source,) = request_for("backfill", Options([tmp_path / "in/deeper"], config=config, labels={"team": "b"})).sources
     assert (source.given.layout, source.given.labels) == ("{run}/*", (("site", "x"), ("team", "b")))

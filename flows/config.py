@@ -4,7 +4,10 @@ import difflib
 import re
 import shlex
 import tomllib
+from collections import defaultdict
+from dataclasses import replace
 from datetime import date, datetime
+from itertools import permutations, product
 from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
@@ -18,7 +21,8 @@ from ..tasks.errors import UsageError
 from ..tasks.readers.content import decode
 from ..tasks.sources.sources import Source, expand_nodes, nodes_in_hosts_file
 from ..tasks.storage.backend import Access
-from ..tasks.storage.location import locate, refuse_credentials
+from ..tasks.storage.location import S3Settings, locate, refuse_credentials
+from .cluster import ClusterSettings
 from .host_maps import read_host_maps
 from .request import Request, given_of
 
@@ -35,6 +39,21 @@ def _existing(path: str) -> str:
     return path
 
 
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, OSError, ValueError) as error:
+        raise ValueError(f"{name!r} is not an IANA name such as Europe/Oslo") from error
+    return name
+
+
+def _without_credentials(url: str) -> str:
+    refuse_credentials(url)
+    return url
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
+Address = Annotated[str, AfterValidator(_without_credentials)]
 Place = Annotated[str, Field(min_length=1), AfterValidator(_beside_config)]
 File = Annotated[Place, AfterValidator(_existing)]
 Count = Annotated[int, Field(gt=0)]
@@ -45,15 +64,25 @@ PositiveSeconds = Annotated[float, Field(gt=0, le=86_400)]
 class Section(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True)
 
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                close = difflib.get_close_matches(key, cls.model_fields, 1)
-                hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(cls.model_fields)}"
+            if key not in cls.known_keys():
+                close = difflib.get_close_matches(key, cls.known_keys(), 1)
+                hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(cls.known_keys())}"
                 raise ValueError(f"unknown key {key!r}; {hint}")
         return values
+
+
+class S3(Section):
+    endpoint: Address | None = None
+    profile: str | None = None
+    requester_pays: bool | None = None
 
 
 class SourceSection(Section):
@@ -65,6 +94,8 @@ class SourceSection(Section):
     include: list[str] = []
     exclude: list[str] = []
     settle_seconds: Seconds = 5
+    timezone: Zone = "UTC"
+    s3: S3 | None = None
 
     def sources(self) -> list[Source]:
         refuse_credentials(self.path)
@@ -80,14 +111,19 @@ class SourceSection(Section):
 
     def _source(self, node: str | None) -> Source:
         location = locate(self.path.replace("{node}", node or ""), may_hang=True)
+        if self.s3:
+            if location.server.scheme != "s3":
+                raise UsageError(f"{self.path}: `s3` goes with an s3:// path")
+            location = replace(location, server=replace(location.server, s3=S3Settings(**dict(self.s3))))
         name = re.sub(r":\d+$", "", node) if node else None
         given = given_of(({"node": name} if name else {}) | self.labels, self.layout)
-        return Source(location, given, node, tuple(self.include), tuple(self.exclude), self.settle_seconds)
+        include, exclude = tuple(self.include), tuple(self.exclude)
+        return Source(location, given, node, include, exclude, self.settle_seconds, self.timezone)
 
 
 class Schedule(Section):
     cron: str = "0 2 * * *"
-    timezone: str = "UTC"
+    timezone: Zone = "UTC"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -95,14 +131,24 @@ class Schedule(Section):
             CronSim(self.cron, datetime.now(ZoneInfo(self.timezone)))
         except CronSimError as error:
             raise ValueError(f"cron {self.cron!r}: {error}") from error
-        except (KeyError, OSError) as error:
-            raise ValueError(f"timezone {self.timezone!r} is not an IANA name such as Europe/Oslo") from error
         return self
 
 
 class Cluster(Section):
     workers: Count | None = None
-    scheduler: str | None = None
+    scheduler: Address | None = None
+    cluster_class: Annotated[str | None, Field(alias="class", pattern=r"^\w+([.:]\w+)+$")] = None
+    options: dict[str, Any] = {}
+    adapt: dict[str, Any] | None = None
+    wait_seconds: PositiveSeconds = ClusterSettings.wait_seconds
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.cluster_class and (self.workers or self.scheduler):
+            raise ValueError("class starts a cluster, which options or adapt sizes: leave out workers and scheduler")
+        if not self.cluster_class and (self.options or self.adapt is not None):
+            raise ValueError("options and adapt go with class, such as dask_jobqueue.SLURMCluster")
+        return self
 
 
 class Storage(Section):
@@ -110,11 +156,6 @@ class Storage(Section):
     attempts: Count = _ACCESS.attempts
     max_connections: Count = _ACCESS.max_connections
     lock_wait_seconds: Seconds = Request.lock_wait_seconds
-
-
-class S3(Section):
-    endpoint: str | None = None
-    profile: str | None = None
 
 
 class Ssh(Section):
@@ -211,8 +252,6 @@ class Fleet(Section):
     metrics: Metrics = Metrics()
 
     def request(self, command: str) -> Request:
-        for address in filter(None, (self.cluster.scheduler, self.s3.endpoint)):
-            refuse_credentials(address)
         access = Access(
             **self.storage.model_dump(exclude={"lock_wait_seconds"}),
             **{f"s3_{key}": value for key, value in self.s3},
@@ -227,11 +266,10 @@ class Fleet(Section):
         return Request(
             command=command,
             dataset=locate(self.dataset),
-            sources=[source for section in self.sources for source in section.sources()],
+            sources=self._sources(),
             access=access,
             rules=rules,
-            workers=self.cluster.workers,
-            scheduler=self.cluster.scheduler,
+            cluster=ClusterSettings(**dict(self.cluster)),
             lock_wait_seconds=self.storage.lock_wait_seconds,
             report=locate(self.report.out) if self.report.out else None,
             report_days=self.report.days,
@@ -240,6 +278,17 @@ class Fleet(Section):
             alerts_env=self.alerts.urls_env,
             metrics_file=self.metrics.file,
         )
+
+    def _sources(self) -> list[Source]:
+        sources = [source for section in self.sources for source in section.sources()]
+        by_endpoint = defaultdict(list)
+        for place in (source.location for source in sources if source.location.server.scheme == "s3"):
+            by_endpoint[place.server.s3.endpoint or self.s3.endpoint].append(place)
+        # The dataset knows an object by its bucket and key alone.
+        for inner, outer in (pair for places in permutations(by_endpoint.values(), 2) for pair in product(*places)):
+            if inner.is_within(outer):
+                raise UsageError(f"{inner} and {outer} are on different endpoints, but their files would share names")
+        return sources
 
 
 def load_fleet(path: str) -> Fleet:
@@ -260,4 +309,4 @@ def load_fleet(path: str) -> Fleet:
 
 def _fault(place: tuple[int | str, ...], message: str) -> str:
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-    return f"{key}: " * bool(key) + message.removeprefix("Value error, ")
+    return (f"{key}: " if key else "") + message.removeprefix("Value error, ")

@@ -1,26 +1,25 @@
 """`diff`: finds the two runs. Files go through the whole pipeline, so they give the rows that a dataset would have."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
-from ..tasks.display import printable
-from ..tasks.errors import PipelineError, UsageError
-from ..tasks.serve.diff import RunTables, change_lines, changes, run_tables, runs_with_kernels
-from ..tasks.serve.query.database import open_database, rows_of
-from ..tasks.serve.query.output import OutputFormat, write_rows
-from ..tasks.storage.location import locate
-from ..tasks.storage.store import Store, open_store
-from ..tasks.temporary import temporary_folder
-from ..tasks.workers import Item, Task, Value
-from .opening import existing_store, settings_of
-from .pipeline import run_pipeline
-from .progress import Progress
-from .request import request_for
+from ...tasks.display import printable
+from ...tasks.errors import PipelineError, UsageError
+from ...tasks.serve.diff import RunTables, change_lines, changes, run_tables, runs_with_kernels
+from ...tasks.serve.query.database import open_database, rows_of
+from ...tasks.serve.query.output import OutputFormat, write_rows
+from ...tasks.storage.location import locate
+from ...tasks.storage.store import Store, open_store
+from ...tasks.temporary import temporary_folder
+from ...tasks.workers import ThisProcess
+from ..options import Options
+from ..pipeline import run_pipeline
+from ..progress import Progress
+from ..request import existing_store, request_for, settings_of
 
 _LISTED = 5
 
@@ -55,8 +54,8 @@ def diff_runs(
 def _read(source: str, config: str | None, s3_endpoint: str | None, warn: Callable[[str], None]) -> RunTables:
     access, rules = settings_of(config, s3_endpoint)
     with temporary_folder() as folder:
-        request = replace(request_for("ingest", [source], str(folder / "dataset")), access=access, rules=rules)
-        if failure := run_pipeline(request, _Quiet(), workers=_ThisProcess()).failure:
+        request = replace(request_for("ingest", Options([source], str(folder / "dataset"))), access=access, rules=rules)
+        if failure := run_pipeline(request, _Quiet(), workers=ThisProcess()).failure:
             raise PipelineError(failure)
         store = open_store(request.dataset, access)
         runs = runs_with_kernels(store)
@@ -79,21 +78,3 @@ def _problems(store: Store) -> list[str]:
 class _Quiet(Progress):
     def say(self, text: str) -> None:
         """The temporary dataset is of no interest to the user."""
-
-
-class _ThisProcess:
-    """One run is not worth starting a cluster for."""
-
-    count = 1
-
-    def require(self, paths: Iterable[str]) -> None:
-        """This process sees its own paths."""
-
-    def map(self, task: Callable[[Item], Value], items: Iterable[Item | None]) -> Iterator[tuple[Item, Value]]:
-        return ((item, task(item)) for item in items if item is not None)
-
-    def compute(self, graph: Mapping[str, Task]) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        for key, (call, needs) in graph.items():
-            values[key] = call(*(values[need] for need in needs))
-        return values
