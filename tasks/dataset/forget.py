@@ -117,8 +117,9 @@ def _chosen(entries: Sequence[Entry], runs: Sequence[Run], conditions: ForgetFil
         """A copy would take its original's place, and a file with no rows still has the job's name in its path."""
         if entry.naming or conditions.run_id:
             return entry.duplicate_of in uris
-        is_in_folder = f"/{conditions.job}/" in entry.uri or entry.label("job") == conditions.job
-        return is_in_folder or not ids.isdisjoint(entry.scheduler_ids(with_doubtful=True))
+        if entry.label("job") == conditions.job or (runs and f"/{conditions.job}/" in entry.uri):
+            return True
+        return not ids.isdisjoint(entry.scheduler_ids(with_doubtful=True))
 
     return chosen | {key: entry for key, entry in allowed.items() if goes_along(entry)}
 

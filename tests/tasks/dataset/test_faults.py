@@ -13,8 +13,9 @@ from fleetprof.tasks.derive import registry
 from fleetprof.tasks.errors import Conflict, PipelineError, StorageError
 from fleetprof.tasks.readers.registry import READERS
 from fleetprof.tasks.storage import lock
+from fleetprof.tasks.workers import WorkerDied
 from support.faults import Killed, killed_at_write
-from support.pipeline import all_rows, ingest, problems, repair, select, store_of
+from support.pipeline import InlineWorkers, all_rows, ingest, problems, repair, select, store_of
 from support.reports import GEMM, by_process, put, summary, weights
 
 
@@ -160,6 +161,47 @@ def test_a_passing_error_in_a_derivation_deletes_no_row(source, out, monkeypatch
         assert "too large" in ingest(source, out).failure
     assert [table for table, rows in all_rows(out).items() if set(before[table]) - set(rows)] == []
     assert ingest(source, out).failure is None
+    assert all_rows(out) == clean_rows(source)
+
+
+class SmallWorkers(InlineWorkers):
+    """They die on any task that derives a kernel of 77,700 ns."""
+
+    def __init__(self, monkeypatch):
+        super().__init__()
+        self.deaths = 0
+
+        def is_hit(times):
+            if 77_700 in times["total_ns"].to_pylist():
+                raise Killed
+
+        breaking(monkeypatch, "kernel_stats", is_hit)
+
+    def compute(self, graph):
+        values = {}
+        for key, (call, needs) in graph.items():
+            try:
+                values[key] = call(*(values[need] for need in needs))
+            except Killed:
+                values[key], self.deaths = WorkerDied(), self.deaths + 1
+        return values
+
+
+def test_a_run_that_kills_its_worker_costs_only_itself_until_there_is_more_memory(source, out, monkeypatch):
+    for name in "abc":
+        write_job(source, name, range(2))
+    write_job(source, "next", range(2), "2026-03-02")
+    put(source / "2026-03-01/huge/rank0.csv", summary(777))
+    with monkeypatch.context() as patch:
+        done = ingest(source, out, workers := SmallWorkers(patch))
+        assert [(file[-14:], "kills a worker" in cause) for _, file, cause in done.problems] == [
+            ("huge/rank0.csv", True)
+        ]
+        write_job(source, "late", range(2))
+        workers.deaths = 0
+        assert ingest(source, out, workers).failure is None
+        assert (select(out, "SELECT count(*) FROM runs"), workers.deaths, problems(out)) == ([(5,)], 1, [])
+    ingest(source, out)
     assert all_rows(out) == clean_rows(source)
 
 

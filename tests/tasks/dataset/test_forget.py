@@ -3,8 +3,10 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from fleetprof.tasks.dataset.catalog import Catalog
+from fleetprof.tasks.dataset.commit import Dataset
 from support.command import fleetprof
-from support.pipeline import forget, ingest, problems, repair, select
+from support.pipeline import forget, ingest, problems, repair, select, store_of
 from support.reports import put, summary, trace, weights
 
 JOBS = "SELECT parse_filename(job), count(*) FROM runs GROUP BY ALL ORDER BY ALL"
@@ -64,6 +66,37 @@ def test_nothing_of_it_is_left_in_the_bookkeeping(source, out):
     assert objects
     assert [data for data in (*objects, (out / "_meta/manifest.json").read_bytes()) if b"secret" in data] == []
     assert [file for file in files if "secret" in str(file) or file.name.startswith("pack")] == []
+
+
+def sacct(*jobs):
+    row = "{}|{}|user-{}|c1|COMPLETED|2026-03-01T01:00:00|2026-03-01T02:00:00|gpu-01\n"
+    return "JobID|JobName|User|Cluster|State|Start|End|NodeList\n" + "".join(row.format(n, j, j) for n, j in jobs)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "left"),
+    [({"job": "secret"}, ["other"]), ({"labels": {"team": "ads"}}, ["secret", "other"])],
+    ids=str,
+)
+def test_a_jobs_allocations_go_with_it_and_no_later_dump_brings_them_back(source, out, conditions, left):
+    jobs = [(4812345, "submitted-as"), (4812350, "secret"), (4812399, "other")]
+    put(source / "team=ads/secret-4812345/rank0.csv", summary(), "2026-03-01")
+    put(source / "team=ads/secret-4812345/config.yaml", "seed: 1", "2026-03-01")
+    put(source / "sacct.txt", sacct(*jobs))
+    ingest(source, out)
+    forget(out, **conditions)
+    put(source / "2026-03-02/sacct.txt", sacct(*reversed(jobs)))
+    ingest(source, out)
+    names = select(out, "SELECT DISTINCT job_name, scheduler_id FROM scheduler_records ORDER BY 2")
+    assert ([name for name, _ in names], problems(out)) == (left, [])
+    assert select(out, "SELECT count(*) FROM reports WHERE uri LIKE '%secret%'") == [(0,)]
+    stored = [
+        entry.report.facts
+        for day in ("01", "02")
+        for entry in Catalog(Dataset(store_of(out))).entries(f"2026-03-{day}").values()
+    ]
+    packs = b"".join(file.read_bytes() for file in out.glob("_meta/objects/pack-*"))
+    assert packs.count(b"\x28\xb5\x2f\xfd") == len(stored) == 2  # zstd's mark: no earlier copy of the facts is left
 
 
 def test_a_forgotten_file_that_is_overwritten_is_a_new_report(source, out):

@@ -49,7 +49,7 @@ class History(RuleBasedStateMachine):
         self.deleted_contents = set()  # Written anew, such a file would count as moved.
 
     def write(self, name, content):
-        """A file is only touched or grows. `LogHistory` overwrites, truncates and rotates them."""
+        """A file is only touched or grows. `test_upkeep.LogHistory` overwrites, truncates and rotates them."""
         if name in self.forgotten or content in self.deleted_contents:
             return
         content = self.files.get(name, (content,))[0]

@@ -8,9 +8,12 @@ from datetime import date
 import pytest
 
 from fleetprof.tasks.extract import batch
+from fleetprof.tasks.labels import Given
 from fleetprof.tasks.options import KernelPattern, Limits, Rules, Thresholds
 from fleetprof.tasks.readers.registry import READERS
+from fleetprof.tasks.sources.sources import Source
 from fleetprof.tasks.storage.local import LocalBackend
+from fleetprof.tasks.storage.location import locate
 from fleetprof.tasks.workers import WorkerDied
 from support.pipeline import InlineWorkers, all_rows, ingest, select
 from support.reports import GEMM, by_process, put, summary, trace
@@ -127,6 +130,19 @@ def test_a_new_reader_version_reads_its_own_format_and_what_was_unrecognised(sou
     monkeypatch.setitem(READERS, "kineto", dataclasses.replace(READERS["kineto"], version=99))
     assert [file[-6:] for _, _, file in ingest(source, out, dry_run=True).planned] == ["b.json", "/c.txt"]
     assert ingest(source, out, force=True).statuses.total() == 3
+
+
+def test_another_time_zone_reads_a_sources_files_again_and_reaches_the_reader(source, out, monkeypatch):
+    put(source / "x.csv", summary())
+    ingest(source, out)
+    zones, reader = [], READERS["nsys_stats"]
+    watched = dataclasses.replace(
+        reader, read=lambda content: zones.append(content.timezone.key) or reader.read(content)
+    )
+    monkeypatch.setitem(READERS, "nsys_stats", watched)
+    for zone in ("UTC", "Asia/Tokyo", "Asia/Tokyo"):
+        ingest(source, out, request={"sources": [Source(locate(str(source)), Given(), timezone=zone)]})
+    assert (zones, select(out, "SELECT count(*) FROM reports")) == (["Asia/Tokyo"], [(1,)])
 
 
 def test_since_and_until_are_run_dates_with_both_ends_included(source, out):
