@@ -77,7 +77,7 @@ def _forget(dataset: Dataset, conditions: ForgetFilter, is_dry_run: bool) -> For
     for day in (day for day in days if day <= str(conditions.until or date.max)):
         catalog = Catalog(dataset)
         entries = sorted(catalog.entries(day).values(), key=lambda entry: (entry.uri, entry.generation))
-        runs = runs_of(entries)
+        runs = runs_of(entries) if any(map(conditions.allows, entries)) else []
         if not (chosen := _chosen(entries, runs, conditions)):
             continue
         losing = [run for run in runs if any(entry.key in chosen for entry in run.entries)]

@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 
 import msgspec
 
 from ..dataset.catalog import Catalog
 from ..dataset.commit import Dataset
 from ..dataset.index import IndexRow
-from ..digest import digest_of, number_of
+from ..digest import number_of
 from ..identity.advice import doubtful_dates, is_by_product, is_misdated
 from ..identity.entries import Entry
 from ..identity.reports import ARCHIVE, TRY_AGAIN, Report
@@ -28,6 +28,7 @@ from .selection import Selection
 _FIRST_COMMIT_FILES = 512
 _MOST_COMMIT_FILES = 32_768
 _COMMIT_SECONDS = 60
+_MOST_CANDIDATES = 100  # for a moved file; thousands of equal files must not each be compared with all the others
 
 
 @dataclass
@@ -137,42 +138,40 @@ class _Recorder:
         if not _is_news(report, result, current):
             catalog.discard(entry)
             return
-        is_repeat = current and (current.report.fingerprint, current.report.message) == (
-            report.fingerprint,
-            report.message,
-        )
+        earlier = current.report if current else None
+        is_repeat = earlier and (earlier.fingerprint, earlier.message) == (report.fingerprint, report.message)
         if result.kind == "killed" and not is_repeat:  # A worker's death may be the machine's fault.
             entry = _with(entry, stamp=TRY_AGAIN)
 
-        same = current if current and current.report.facts and _is_same(current.report, report) else None
-        if not same and (same := self._moved_from(entry, catalog)):
+        replaced = current if earlier and earlier.facts and _is_same(earlier, report) else None
+        if not replaced and (replaced := self._moved_from(entry, catalog)):
             # Copying may reset a file's time, which must not make old evidence look fresh.
-            modified = same.report.modified if same.report.content_hash == report.content_hash else report.modified
-            entry = _with(entry, modified=min(modified, report.modified), given=report.given or same.report.given)
-        if same:
-            catalog.remove(same)
-        key = same.key if same else entry.uri
-        if current and current is not same:
+            is_unchanged = replaced.report.content_number == report.content_number
+            modified = min(report.modified, replaced.report.modified) if is_unchanged else report.modified
+            entry = _with(entry, modified=modified, given=report.given or replaced.report.given)
+        if current and current is not replaced:
             catalog.remove(current)
             if current.report.facts:
                 catalog.add(current.replace(is_overwritten=True))
-            if not same:
-                key = _new_key(report) if current.report.facts else current.key
-        if key in catalog.entries(entry.run_date):
-            key = _new_key(report)
-        catalog.add(
-            entry.replace(generation=self._dataset.manifest.generation, assigned_key=key if key != entry.uri else "")
-        )
+        if replaced:
+            catalog.remove(replaced)
+
+        key = (replaced or current or entry).key
+        if key in catalog.entries(entry.run_date) or (not replaced and earlier and earlier.facts):
+            key = entry.new_key()
+        generation = self._dataset.manifest.generation
+        catalog.add(entry.replace(generation=generation, assigned_key="" if key == entry.uri else key))
 
     def _moved_from(self, entry: Entry, catalog: Catalog) -> Entry | None:
         """The stored entry that this one repeats or continues, if that is no longer where it was read."""
         contents = _earlier_contents(entry.report)
-        for earlier in (earlier for content in contents for earlier in catalog.with_content(content, entry)):
+        candidates = (earlier for content in contents for earlier in catalog.with_content(content, entry))
+        for earlier in filter(self._is_gone, islice(candidates, _MOST_CANDIDATES)):
             # Two jobs, or one job on two days, can write the same bytes.
             ids, earlier_ids = entry.scheduler_ids(), earlier.scheduler_ids()
             is_other_job = ids and earlier_ids and set(ids).isdisjoint(earlier_ids)
             is_other_day = len({entry.outside_label("date"), earlier.outside_label("date")} - {None}) > 1
-            if not is_other_job and not is_other_day and self._is_gone(earlier):
+            if not is_other_job and not is_other_day:
                 return earlier
         return None
 
@@ -232,10 +231,6 @@ def _is_same(earlier: Report, report: Report) -> bool:
 def _earlier_contents(report: Report) -> tuple[int, ...]:
     """The hashes that it may have had elsewhere, the latest first."""
     return (report.content_number, *report.begins_with[::-1]) if report.stamp != TRY_AGAIN else ()
-
-
-def _new_key(report: Report) -> str:
-    return f"{report.uri}\0{digest_of(report.content_number, report.modified)}"
 
 
 def _with(entry: Entry, **changes: object) -> Entry:

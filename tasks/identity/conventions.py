@@ -30,7 +30,8 @@ def _word(pattern: str) -> re.Pattern[str]:
 
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}", re.IGNORECASE)
-_HASH = _word(r"(?i:(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,})")
+_HASH = _word(r"(?i:(?=\d*[a-f])[0-9a-f]{10,})")
+_SHORT_HASH = _word(r"(?i:(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,9})")  # A setting such as `235ba22b` looks like one.
 _DATE = re.compile(rf"(?:(?<![^/])(?:date|run_date|dt)=)?(?:{STAMP.pattern})|year=\d{{4}}/month=\d\d?/day=\d\d?")
 _COUNTER = re.compile(rf"(?<![A-Za-z])(?:{_COUNTER_WORDS})[-_=]?\d+(?:-\d{{1,7}})?(?![A-Za-z0-9])", re.IGNORECASE)
 # A word with a number, as in `rwkv7` or `256gb`, is somebody's choice.
@@ -58,7 +59,8 @@ class Convention(NamedTuple):
 
 CONVENTIONS = (
     Convention("a UUID", _UUID),
-    Convention("a hash", _HASH, spares_settings=True),
+    Convention("a hash", _HASH),
+    Convention("a hash", _SHORT_HASH, spares_settings=True),
     Convention("a date or time", _DATE),
     Convention("a counter", _COUNTER),
     Convention("wandb's run id", re.compile(r"/(?:offline-)?run-\d{8}_\d{6}-([a-z0-9]{8})\b"), is_found_in_path=True),
@@ -132,7 +134,8 @@ def is_setting(word: str) -> bool:
 
 def is_generated(word: str) -> bool:
     """A hash, or a suffix of the kind that Kubernetes draws."""
-    return bool(_HASH.fullmatch(word) or _SUFFIX.fullmatch(word)) and not is_setting(word)
+    is_short_id = _SHORT_HASH.fullmatch(word) or _SUFFIX.fullmatch(word)
+    return bool(_HASH.fullmatch(word) or (is_short_id and not is_setting(word)))
 
 
 def fixes_number(word: str) -> bool:

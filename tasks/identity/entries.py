@@ -83,6 +83,10 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
         """Unique on its date. A report keeps it when its file moves, and one that overwrites it gets another."""
         return self.assigned_key or self.report.uri
 
+    def new_key(self) -> str:
+        """For when another report has, or has had, its URI as its key. No path holds a zero byte."""
+        return f"{self.uri}\0{digest_of(self.report.content_number, self.report.modified)}"
+
     @property
     def report_id(self) -> str:
         return digest_of(self.key, self.run_date)

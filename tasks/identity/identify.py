@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple, Protocol
 
 from ..groups import grouped
 from .entries import Entry, LinkKey
+from .labels import EXPLICIT
 from .logs import relinked
-from .run_dates import dates_across_midnight, dates_of_renderings, midnight_near
-from .runs import with_families
+from .runs import runs_of, with_families
 
 # A folder with files of more dates is no one job's. Only those of one date are linked, so a night reads no other.
 _MOST_DATES = 8
+_NEAR_MIDNIGHT = timedelta(minutes=10)  # more than the ranks of one capture start apart
 
 
 class KeyUse(NamedTuple):
@@ -56,9 +57,9 @@ class _Dates:
                 of_date[entry.key] = entry
 
     def join_across_midnight(self) -> None:
-        for midnight in sorted(set(filter(None, map(midnight_near, self._changed)))):
+        for midnight in sorted(set(filter(None, map(_midnight_near, self._changed)))):
             either_side = (e for day in (midnight - timedelta(1), midnight) for e in self._open(str(day)).values())
-            self._move(dates_across_midnight([entry for entry in either_side if midnight_near(entry) == midnight]))
+            self._move(_dates_across_midnight([entry for entry in either_side if _midnight_near(entry) == midnight]))
 
     def join_renderings(self) -> None:
         twins = {entry.naming.twin for entry in self._changed if entry.naming}
@@ -66,7 +67,7 @@ class _Dates:
             self._open(day)
         renderings = (e for e in self._entries() if e.naming and e.naming.twin in twins and not e.is_overwritten)
         current = {entry.uri: entry for entry in sorted(renderings, key=lambda entry: entry.generation)}
-        self._move(dates_of_renderings(list(current.values())))
+        self._move(_dates_of_renderings(list(current.values())))
 
     def link_logs(self) -> None:
         logs = {}
@@ -109,10 +110,53 @@ class _Dates:
 
     def _move(self, new_dates: Iterable[tuple[Entry, str]]) -> None:
         for entry, day in list(new_dates):
-            if entry.key not in self._open(day):
+            moved = entry.replace(run_date=day)
+            if day != entry.run_date and entry.is_log and entry.key in self._open(day):  # by its file's earlier content
+                moved = moved.replace(assigned_key=entry.new_key())
+            if moved.key not in self._open(day):
                 del self.opened[entry.run_date][entry.key]
-                self.opened[day][entry.key] = moved = entry.replace(run_date=day)
+                self.opened[day][moved.key] = moved
                 self._changed += [entry, moved]
+
+
+def _midnight_near(entry: Entry) -> date | None:
+    """The date that begins within minutes of the entry's capture."""
+    origin = entry.labels["date"].origin
+    if entry.naming is None or entry.is_log or origin in EXPLICIT:
+        return None
+    stated = [outline.about.captured_at.timestamp() for outline in entry.report.captures if outline.about.captured_at]
+    seconds = (origin == "path" and entry.naming.time) or min(stated, default=entry.report.modified)
+    moment = datetime.fromtimestamp(seconds, UTC)
+    before, after = (moment - _NEAR_MIDNIGHT).date(), (moment + _NEAR_MIDNIGHT).date()
+    return after if before != after and str(moment.date()) == entry.stated_date else None
+
+
+def _dates_across_midnight(near: Sequence[Entry]) -> list[tuple[Entry, str]]:
+    """Of the entries near one midnight, each with the date on which its run began."""
+    dates: dict[tuple[str, str], str] = {}
+    if len({entry.stated_date for entry in near}) > 1:
+        for run in runs_of(entry.replace(family="", duplicate_of=None) for entry in sorted(near, key=lambda e: e.uri)):
+            first = min(entry.stated_date for entry in run.entries)
+            dates |= {(entry.key, entry.stated_date): first for entry in run.entries if entry.stated_date != first}
+    return [(entry, dates.get((entry.key, entry.stated_date), entry.stated_date)) for entry in near]
+
+
+def _dates_of_renderings(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
+    """A file that is dated by its modification time alone, and shows an earlier capture, takes that capture's date."""
+
+    def is_guessed(entry: Entry) -> bool:
+        return entry.labels["date"].origin == "mtime"
+
+    single = (e for e in entries if len(e.report.captures) == 1 and not e.is_log and not e.outside_label("date"))
+    for twins in grouped(single, lambda entry: entry.naming and entry.naming.twin):
+        first = min(twins, key=lambda entry: (is_guessed(entry), entry.stated_date, entry.uri))
+        for entry in filter(is_guessed, twins):
+            totals, first_totals = entry.report.captures[0].totals, first.report.captures[0].totals
+            agrees = entry is not first and totals and first_totals and totals.agrees_with(first_totals)
+            if agrees and first.stated_date <= entry.stated_date:
+                yield entry, first.run_date
+            elif not _midnight_near(entry):
+                yield entry, entry.stated_date
 
 
 def _by_link_key(entries: Iterable[Entry]) -> dict[LinkKey, list[Entry]]:

@@ -29,7 +29,7 @@ _LONG_JOB = 7 * 24 * _HOUR
 _LONGEST_JOB = 60 * 24 * _HOUR
 _MOST_LAUNCHES = 16  # Among more under one key, only process ids say which is a run's.
 
-Links = dict[tuple[str, str], LogLink]  # by an entry's key and its `link_date`
+Links = dict[tuple[str, str], LogLink]  # by an entry's key and its run date so far
 
 
 class _Claims(NamedTuple):
@@ -150,18 +150,17 @@ def relinked(key: LinkKey, entries: Sequence[Entry]) -> Iterator[Entry]:
 
 
 def _name(entry: Entry) -> tuple[str, str]:
-    return entry.key, entry.link_date
+    return entry.key, entry.run_date
 
 
 def _links(key: LinkKey, entries: Sequence[Entry]) -> Links:
     unlinked = [entry.replace(links=()) for entry in sorted(entries, key=lambda entry: (entry.uri, entry.generation))]
     by_date = grouped(unlinked, lambda entry: entry.link_date)
     runs = [run for of_date in by_date for run in runs_of(with_families(e for e in of_date if not e.is_log))]
-    copies = {
-        (copy, original.link_date): original
-        for of_date in by_date
-        for copy, original in originals([entry for entry in of_date if entry.is_log]).items()
-    }
+    copies: dict[tuple[str, str], Entry] = {}
+    for of_date in by_date:
+        original_of = originals([entry for entry in of_date if entry.is_log])
+        copies |= {_name(entry): original_of[entry.key] for entry in of_date if entry.key in original_of}
     logs = [log for entry in unlinked if entry.is_log and _name(entry) not in copies for log in captures_of([entry])]
     launches = _launches(key, logs)
 

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import tomllib
 
 import pytest
 
@@ -28,6 +29,17 @@ def test_an_installed_plugin_reads_what_was_unrecognised_and_its_rows_outlive_it
     forget(out, job="b/timers")
     assert (select(out, "SELECT rank_count FROM runs"), problems(out)) == ([(2,)], [])
     assert fleetprof("query", out, "SELECT kernel FROM slowest_kernels", env=env).stdout.count("my_gemm") == 1
+
+
+def test_its_detector_opens_a_finding(tmp_path):
+    groups = tomllib.loads((PLUGIN / "pyproject.toml").read_text())["project"]["entry-points"]
+    entry_points = "".join(f"[{group}]\n{name} = {at}\n" for group in groups for name, at in groups[group].items())
+    put(tmp_path / "timer-1.dist-info/METADATA", "Name: timer\nVersion: 1\n")
+    put(tmp_path / "timer-1.dist-info/entry_points.txt", entry_points)
+    put(tmp_path / "in/sort/timers.log", "timer: my_sort calls=2 ns=5000000000\n")
+    env = {"PYTHONPATH": f"{tmp_path}{os.pathsep}{PLUGIN}", "PYTHONDONTWRITEBYTECODE": "1"}
+    printed = fleetprof("ingest", tmp_path / "in", "--out", tmp_path / "out", "--workers", 1, env=env).stdout
+    assert "Job timers has a kernel of over a second" in printed
 
 
 def test_a_plugin_that_cannot_be_loaded_is_named(tmp_path):
