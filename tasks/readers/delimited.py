@@ -17,7 +17,7 @@ from .buffers import nullable
 from .search import Searchable
 
 DELIMITERS = ",;\t"
-_MANY_LINES = 200  # Arrow takes time for each column, which only a long table repays.
+_MANY_LINES = 200  # A short table does not repay the setting up of Arrow's parser.
 
 csv.field_size_limit(2**31 - 1)  # Kernel names outgrow the default, and `Limits.line_bytes` already bounds a line.
 
@@ -148,15 +148,15 @@ def split_rows(text: str, delimiter: str, first_line_number: int = 1) -> Rows:
     lines, padding = text.split("\n"), f' "{delimiter}'
     filled = [index for index, line in enumerate(lines) if line.strip(padding)]
     lines = [lines[index].lstrip(" ") for index in filled]
-    # Arrow takes a quote that follows a space for text.
-    suits_arrow = len(lines) >= _MANY_LINES and f'{delimiter} "' not in text
-    cells = _split_with_arrow(lines, delimiter) if suits_arrow else _split_lines(lines, delimiter)
+    width = len(_split_line(lines[len(lines) // 2], delimiter)) if len(lines) >= _MANY_LINES else 0
+    # Arrow spends time and memory on each column, and takes a quote that follows a space for text.
+    suits_arrow = 0 < width <= len(lines) and f'{delimiter} "' not in text
+    cells = _split_with_arrow(lines, delimiter, width) if suits_arrow else _split_lines(lines, delimiter)
     return Rows(cells, np.array(filled, np.int64) + first_line_number)
 
 
-def _split_with_arrow(lines: list[str], delimiter: str) -> pa.ListArray:
-    """Several times as fast as `_split_lines`, which gets only the lines that are not as wide as the middle one."""
-    width = len(_split_line(lines[len(lines) // 2], delimiter)) or 1
+def _split_with_arrow(lines: list[str], delimiter: str, width: int) -> pa.ListArray:
+    """Several times as fast as `_split_lines`, which gets only the lines of another width."""
     names, ragged = list(map(str, range(width))), list[int]()
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:

@@ -39,6 +39,12 @@ def test_only_a_quote_or_a_line_end_shows_that_the_last_cell_is_whole():
         assert table.without_unfinished_cell().column("Time").to_pylist() == [value]
 
 
+def test_one_very_wide_line_is_not_given_to_arrow(monkeypatch):
+    monkeypatch.delattr(delimited, "_split_with_arrow")  # It would take gigabytes.
+    rows = split_rows("a,b\n" * 200 + "a," * 100_000 + "\n" + "a,b\n" * 200, ",")
+    assert sorted(set(rows.widths)) == [2, 100_001]
+
+
 def test_unreadable_rows_give_their_count_and_first_line():
     assert unreadable_rows([]) == []
     assert unreadable_rows([9, 4]) == ["2 rows could not be read (cut or malformed), the first at line 4"]
