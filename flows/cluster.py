@@ -58,7 +58,8 @@ _LOCAL_CLUSTER_SETTINGS = {
 _MOST_LOCAL_WORKERS = 16
 _LEAST_PLANNED_WORKERS = 8  # Any other cluster may grow, so the work is split for more workers than it may have.
 _PATHS_CHECKED = 16  # They travel with each task, and a thousand nodes' folders lie on few mounts.
-_ANSWER_SECONDS = 20
+_CONNECT_SECONDS = 20
+_SILENT_SECONDS = 120  # A scheduler that does not answer for so long counts as lost.
 _POLL_SECONDS = 0.01
 _CHECK_SECONDS = 1
 
@@ -95,7 +96,8 @@ class DaskWorkers:
     def count(self) -> int:
         if self._settings.is_local:
             return _local_worker_count(self._settings)
-        return max(_LEAST_PLANNED_WORKERS, self._threads(self._client))
+        with _scheduler_watched(self._client) as client:
+            return max(_LEAST_PLANNED_WORKERS, _running_threads(client))
 
     def require(self, paths: Iterable[str]) -> None:
         self._paths += tuple(sorted(paths)[:_PATHS_CHECKED])
@@ -107,13 +109,15 @@ class DaskWorkers:
         name = getattr(task, "func", task).__name__
 
         def attempt(some: Iterable[Item]) -> Iterator[tuple[Item, Value | WorkerDied]]:
-            # Each item is bound beforehand, so that Dask does not search it for futures.
-            futures = {
-                self._client.submit(self._guarded(partial(task, item)), key=_key(name), priority=-position): item
-                for position, item in enumerate(some)
-                if not skip(item)
-            }
-            return self._results(self._client, futures, skip) if futures else iter(())
+            if not (wanted := [item for item in some if not skip(item)]):
+                return
+            with _scheduler_watched(self._client) as client:
+                # Each item is bound beforehand, so that Dask does not search it for futures.
+                futures = {
+                    client.submit(self._guarded(partial(task, item)), key=_key(name), priority=-position): item
+                    for position, item in enumerate(wanted)
+                }
+                yield from self._results(client, futures, skip)
 
         suspects = []
         for item, value in attempt(items):
@@ -137,8 +141,9 @@ class DaskWorkers:
             for name, key in keys.items():
                 needs = (TaskRef(keys[n]) if n in keys else DataNode(None, values[n]) for n in graph[name].needs)
                 nodes[key] = DaskTask(key, self._guarded(graph[name].call), *needs)
-            futures = self._client.get(nodes, list(nodes), sync=False)
-            return list(self._results(self._client, dict(zip(futures, names, strict=True))))
+            with _scheduler_watched(self._client) as client:
+                futures = client.get(nodes, list(nodes), sync=False)
+                return list(self._results(client, dict(zip(futures, names, strict=True))))
 
         while left := [name for name in graph if name not in values]:
             values |= {name: value for name, value in attempt(left) if not isinstance(value, WorkerDied)}
@@ -173,7 +178,7 @@ class DaskWorkers:
                     future.release()
                     del futures[future]
                 checked_at = time.monotonic()
-                if self._threads(client):
+                if _running_threads(client):
                     had_workers_at = checked_at
                 elif checked_at - had_workers_at > self._settings.wait_seconds:
                     raise PipelineError(
@@ -191,24 +196,14 @@ class DaskWorkers:
             return future.result(timeout=self._settings.wait_seconds)
         except (KilledWorker, TimeoutError):  # A result dies with its worker, too.
             return WorkerDied()
-        except (CancelledError, OSError) as error:
-            raise _scheduler_lost() from error
-
-    def _threads(self, client: Any) -> int:
-        """Of the workers that take tasks, which leaves out those that Dask has paused."""
-        if client.status != "running":
-            raise _scheduler_lost()
-        try:
-            return sum(client.sync(client.scheduler.ncores_running, callback_timeout=3 * _ANSWER_SECONDS).values())
-        except (OSError, RuntimeError, CancelledError) as error:
-            raise _scheduler_lost() from error
 
     @cached_property
     def _client(self) -> Any:
         settings = self._settings
         client = settings.client or self._stack.enter_context(_open_client(settings))
         if not settings.is_local:
-            self._check_installed(client)
+            with _scheduler_watched(client):
+                self._check_installed(client)
         return client
 
     def _check_installed(self, client: Any) -> None:
@@ -222,12 +217,12 @@ class DaskWorkers:
             except (ImportError, AttributeError):
                 return "none"
 
-        if not self._threads(client):
+        if not _running_threads(client):
             self._say(f"Waiting up to {self._settings.wait_seconds:g} s for a Dask worker")
         _require_version("scheduler", client.run_on_scheduler(installed), code_version())
         # A queued task is what makes an adaptive cluster start its first worker.
         list(self._results(client, {client.submit(installed, pure=False): None}))
-        for address, found in client.run(installed).items():
+        for address, found in client.run(installed, on_error="ignore").items():
             _require_version(f"worker {address}", found, code_version())
 
 
@@ -271,7 +266,7 @@ def _open_client(settings: ClusterSettings) -> Iterator[Any]:
                 stack.enter_context(dask.config.set(_STARTED_CLUSTER_SETTINGS))
                 stack.enter_context(_script_hidden())
                 cluster = stack.enter_context((_local_cluster if settings.is_local else _cluster_of_class)(settings))
-            client = Client(cluster, timeout=_ANSWER_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+            client = Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         except Exception as error:  # Each cluster class and each protocol raises its own kinds.
             raise PipelineError(_cannot_connect(settings, error)) from error
         yield stack.enter_context(client)
@@ -336,8 +331,20 @@ def _cannot_connect(settings: ClusterSettings, error: Exception) -> str:
     return f"cannot reach the Dask scheduler at {settings.scheduler}: {cause}"
 
 
-def _scheduler_lost() -> PipelineError:
-    return PipelineError("the Dask scheduler went away or dropped the work; the next run resumes it")
+@contextmanager
+def _scheduler_watched(client: Any) -> Iterator[Any]:
+    """Each of Dask's calls has its own way to fail once the scheduler is gone."""
+    try:
+        yield client
+    except Exception as error:
+        if isinstance(error, OSError | CancelledError) or client.status != "running":
+            raise PipelineError("the Dask scheduler went away or dropped the work; the next run resumes it") from error
+        raise
+
+
+def _running_threads(client: Any) -> int:
+    """This leaves out the workers that Dask has paused."""
+    return sum(client.sync(client.scheduler.ncores_running, callback_timeout=_SILENT_SECONDS).values())
 
 
 def _key(name: str) -> str:

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from datetime import date
 
 import pytest
 
@@ -95,3 +96,16 @@ def test_a_calls_own_report_shows_the_sources_that_just_failed(tmp_path):
     file.parent.rmdir()
     ingest(None, None, config=str(config))
     assert complaint in (tmp_path / "r.html").read_text()
+
+
+def test_a_call_in_which_no_file_was_usable_says_so(tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out"
+    source.mkdir()
+    assert ingest(source, out).lines()[1] == "No file was usable: the sources hold none."
+    put(source / "2026-03-01/notes.txt", "no report")
+    for _ in range(2):
+        assert ingest(source, out).lines()[1].startswith("No file was usable. ")
+    put(source / "2026-03-01/x.csv", summary())
+    assert "none is of the dates asked for" in ingest(source, out, since=date(2026, 4, 1)).lines()[1]
+    for _ in range(2):
+        assert "usable" not in "".join(ingest(source, out).lines()[:2])

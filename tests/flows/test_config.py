@@ -20,6 +20,16 @@ VALID = 'dataset = "out"\n[[sources]]\npath = "in"\n'
         (VALID + '[schedule]\ntimezone = "Mars/Base"', "timezone"),
         (VALID + '[[kernels]]\npattern = "("\ncategory = "gemm"', "regular expression"),
         (VALID + '[[kernels]]\npattern = "x"\ncategory = "comms"', "category must be"),
+        (VALID + 'timezone = "PST"', r"sources\[1\].timezone: 'PST' is not an IANA name"),
+        (VALID + 's3 = { profile = "lab" }', "goes with an s3:// path"),
+        (VALID + '[s3]\nendpoint = "https://me:hunter2@host"', "holds a password"),
+        (
+            VALID.replace('"in"', '"s3://b"') + '[[sources]]\npath = "s3://b/p"\ns3.endpoint = "http://127.0.0.1:9"',
+            "different endpoints",
+        ),
+        (VALID + '[cluster]\nclas = "a.B"', "did you mean 'class'"),
+        (VALID + '[cluster]\nclass = "a.B"\nworkers = 2', "leave out workers"),
+        (VALID + "[cluster]\nadapt = { maximum = 2 }", "go with class"),
         (VALID + 'nodes = "gpu[1-2]"', "goes with {node}"),
         (VALID + 'hosts_file = "absent"', "no such file"),
         (VALID + 'labels = { date = "soon" }', "YYYY-MM-DD"),
@@ -47,3 +57,9 @@ def test_a_backfill_below_a_configured_source_keeps_its_layout_and_labels(tmp_pa
     config = put(tmp_path / "fleet.toml", VALID + 'layout = "{run}/*"\nlabels = { team = "a", site = "x" }')
     (source,) = request_for("backfill", Options([tmp_path / "in/deeper"], config=config, labels={"team": "b"})).sources
     assert (source.given.layout, source.given.labels) == ("{run}/*", (("site", "x"), ("team", "b")))
+
+
+def test_a_backfill_below_a_configured_source_keeps_its_zone_and_its_way_to_s3(tmp_path):
+    text = VALID.replace('"in"', '"s3://b/p"') + 'timezone = "Asia/Tokyo"\ns3.profile = "lab"'
+    (source,) = request_for("backfill", Options(["s3://b/p/q"], config=put(tmp_path / "fleet.toml", text))).sources
+    assert (source.timezone, source.location.server.s3.profile, source.location.path) == ("Asia/Tokyo", "lab", "/p/q")

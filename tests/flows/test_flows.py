@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 
 import pyarrow.dataset
+import pytest
 
 from fleetprof.tasks.storage.backend import Access
 from fleetprof.tasks.storage.s3 import filesystem_for
@@ -14,6 +16,22 @@ from support.pipeline import all_rows, ingest, select
 from support.prefect_api import prefect_api
 from support.reports import by_process, put, upload, weights
 from support.servers import S3_SECRET, wait_until
+
+
+def flow_run(env, **parameters):
+    """The run that had these parameters, a filter for what belongs to it, and its five tasks once they have ended."""
+    (run,) = [run for run in prefect_api(env, "flow_runs/filter") if parameters.items() <= run["parameters"].items()]
+    of_run = {"flow_runs": {"id": {"any_": [run["id"]]}}}
+
+    def ended():
+        tasks = prefect_api(env, "task_runs/filter", of_run)
+        return sum(task["state_type"] in ("COMPLETED", "FAILED") for task in tasks) == 5 and tasks
+
+    return run, of_run, wait_until(ended)
+
+
+def failed(tasks):
+    return [task["name"] for task in tasks if task["state_type"] == "FAILED"]
 
 
 def test_backfill_from_s3_to_s3(tmp_path, s3, prefect_env):
@@ -33,16 +51,17 @@ def test_backfill_from_s3_to_s3(tmp_path, s3, prefect_env):
     ingest(f"{s3}/in", tmp_path / "inline")
     assert all_rows(f"{s3}/out") == all_rows(tmp_path / "inline")
 
-    (run,) = [
-        run for run in prefect_api(prefect_env, "flow_runs/filter") if run["parameters"].get("out") == f"{s3}/out"
-    ]
-    of_run = {"flow_runs": {"id": {"any_": [run["id"]]}}}
-    tasks = wait_until(lambda: (found := prefect_api(prefect_env, "task_runs/filter", of_run))[4:] and found)
-    assert run["state_type"] == "COMPLETED"
+    run, of_run, tasks = flow_run(prefect_env, out=f"{s3}/out")
+    assert (run["state_type"], run["name"], failed(tasks)) == ("COMPLETED", "backfill in", [])
     assert sorted(task["name"] for task in tasks) == ["derive", "discover", "ingest", "recover", "report"]
     assert {task["empirical_policy"]["retries"] for task in tasks} == {2}
-    assert "ok: 3" in next(task["state"]["message"] for task in tasks if task["name"] == "ingest")
-    assert "3 ok" in prefect_api(prefect_env, "artifacts/filter", of_run)[0]["data"]
+    assert "ok: 3" in json.dumps(
+        prefect_api(prefect_env, "logs/filter", {"logs": {"flow_run_id": {"any_": [run["id"]]}}})
+    )
+    artifacts = {
+        artifact["type"]: artifact["data"] for artifact in prefect_api(prefect_env, "artifacts/filter", of_run)
+    }
+    assert ("3 ok" in artifacts["markdown"], "node_2" in artifacts["table"], artifacts["progress"]) == (True, True, 100)
     opened = {"filter": {"event": {"name": ["fleetprof.finding.opened"]}}}
     assert wait_until(
         lambda: (
@@ -60,12 +79,54 @@ def test_a_missing_source_fails_the_flow_after_the_others_are_published(tmp_path
     assert done.stderr.splitlines()[-1].endswith("gone: no such file or folder")
     assert select(tmp_path / "out", "SELECT status FROM source_runs ORDER BY source") == [("failed",), ("ok",)]
     assert (tmp_path / "www/fleet.html").stat().st_size > 1000
+    run, _, tasks = flow_run(prefect_env, config=str(tmp_path / "fleet.toml"))
+    assert (run["state_type"], run["name"].split()[0], failed(tasks)) == ("FAILED", "nightly", ["discover"])
 
 
-def test_the_flows_can_be_called_from_a_users_script(tmp_path, prefect_env):
+def run_script(folder, text, env):
+    command = [sys.executable, put(folder / "script.py", textwrap.dedent(text))]
+    return subprocess.check_output(command, cwd=folder, env=os.environ | env, text=True)
+
+
+def test_a_users_script_can_pass_its_client_and_a_task_that_is_retried_loses_nothing(tmp_path, prefect_env):
     put(tmp_path / "in/p.csv", by_process())
-    script = 'from fleetprof.flows import backfill, nightly\nprint(backfill(["in"], "out", workers=1).statuses)\n'
-    printed = subprocess.check_output(
-        [sys.executable, put(tmp_path / "script.py", script)], cwd=tmp_path, env=os.environ | prefect_env, text=True
-    )
-    assert "'ok': 1" in printed
+    script = """
+        from distributed import Client
+        from fleetprof.flows import backfill
+        from fleetprof.tasks.dataset.catalog import Catalog
+        from fleetprof.tasks.errors import StorageError
+
+        def fail_once(catalog, *arguments, save=Catalog.save):
+            Catalog.save = save
+            save(catalog, *arguments)
+            raise StorageError("the disk is away")
+
+        Catalog.save = fail_once
+        local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False, "security": True}
+        with Client(n_workers=1, threads_per_worker=1, **local) as client:
+            print(backfill(["in"], "retried", client=client).statuses)
+        described = backfill.parameters.properties
+        print("undescribed:", [name for name in described if not described[name].get("description")])
+    """
+    printed = run_script(tmp_path, script, prefect_env)
+    assert ("'ok': 1" in printed, "undescribed: []" in printed) == (True, True)
+    run, _, tasks = flow_run(prefect_env, out="retried")
+    assert run["parameters"]["client"] == "<Client>"  # and not its keys
+    assert [task["name"] for task in tasks if task["run_count"] > 1] == ["ingest"]
+    ingest(tmp_path / "in", tmp_path / "clean")
+    assert all_rows(tmp_path / "retried") == all_rows(tmp_path / "clean")
+
+
+@pytest.mark.slow
+def test_the_temporary_server_takes_no_request_without_its_password(tmp_path):
+    put(tmp_path / "in/p.csv", by_process())
+    script = """
+        import httpx
+        from fleetprof.flows import backfill
+        from prefect.server.api.server import SubprocessASGIServer
+
+        print(backfill(["in"], "out", workers=1).statuses)
+        print(httpx.post(f"{SubprocessASGIServer().api_url}/flow_runs/filter", trust_env=False).status_code)
+    """
+    printed = run_script(tmp_path, script, {"PREFECT_HOME": str(tmp_path / "prefect")})
+    assert printed.splitlines() == ["Counter({'ok': 1})", "401"]

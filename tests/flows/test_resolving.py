@@ -6,7 +6,6 @@ from datetime import datetime
 import pytest
 
 from fleetprof.flows.pipeline import run_pipeline
-from fleetprof.flows.progress import Progress
 from fleetprof.flows.request import Request
 from fleetprof.tasks.serve.listing import nodes_to_drain, read_findings
 from fleetprof.tasks.serve.report.page import render_report
@@ -23,7 +22,7 @@ def xid(when, host="gpu-1", code=79):
 
 def resolve(out):
     resolution, _ = resolution_of(store_of(out), read_findings(store_of(out))[0]["finding_id"], "known", False)
-    run_pipeline(Request("resolve", locate(str(out)), resolution=resolution), Progress(), workers=InlineWorkers())
+    run_pipeline(Request("resolve", locate(str(out)), resolution=resolution), workers=InlineWorkers())
 
 
 def states(out):

@@ -63,6 +63,9 @@ class Nodes:
                 nodes.open_connections += 1
                 nodes.most_connections = max(nodes.most_connections, nodes.open_connections)
 
+            def connection_requested(self, host, *_):
+                return host == "127.0.0.1"  # Any node can be a jump host for another.
+
             def connection_lost(self, error):
                 nodes.open_connections -= 1
 

@@ -20,6 +20,7 @@ class Proxy(ThreadingHTTPServer):
             None
         )  # an HTTP status, alone or with S3's error code; "freeze" or "lose answer"
         self.requests = []  # method, path, bytes answered
+        self.last_headers = {}
         self.stopping = threading.Event()
 
     def handle_error(self, request, client_address):
@@ -33,6 +34,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _forward(self):
         proxy = self.server
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        proxy.last_headers = self.headers
         time.sleep(proxy.delay_seconds)
         fault = proxy.fault(self.command, self.path)
         if fault == "freeze":

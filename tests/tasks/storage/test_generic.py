@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import fsspec
 import pytest
 
 from fleetprof.tasks.errors import Forbidden, NotFound, StorageError, Unanswered
@@ -260,3 +261,21 @@ def test_each_file_systems_time_is_understood(stated):
 def test_a_time_without_a_year_is_in_the_past():
     long_ago = (datetime.now(UTC) - timedelta(days=300)).replace(day=1, second=0, microsecond=0)
     assert listed("/x", {"size": 1, "modify": f"{long_ago:%b %d %H:%M}"}).modified == long_ago.timestamp()
+
+
+class CodedError(Exception):
+    code = 401
+
+
+@pytest.mark.parametrize("error", [OSError("Forbidden: b/o\nno storage.objects.get access"), CodedError()])
+def test_a_denial_as_gcsfs_raises_it_is_not_retried(monkeypatch, error):
+    calls = []
+
+    def deny(*arguments):
+        calls.append(arguments)
+        raise error
+
+    monkeypatch.setattr(fsspec.get_filesystem_class("memory"), "info", deny)
+    with pytest.raises(Forbidden, match="access denied"):
+        listing("memory://b/o")
+    assert len(calls) == 1

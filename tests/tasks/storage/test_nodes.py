@@ -14,6 +14,7 @@ from support.command import fleetprof
 from support.nodes import sftp_nodes
 from support.pipeline import select
 from support.reports import put, summary
+from support.servers import wait_until
 
 
 @pytest.fixture
@@ -120,3 +121,32 @@ def test_a_dead_mount_is_told_from_a_bad_file(tmp_path, monkeypatch, code, kind)
         with pytest.raises(StorageError, match=os.strerror(code)) as raised:
             backend.read(f"{tmp_path}/x", 0, 1)
     assert raised.type is kind
+
+
+@pytest.mark.parametrize("route", ["{}", "{},good", "me@good,{}"])
+def test_the_key_of_every_jump_host_is_checked(nodes, route):
+    for name, state in (("good", "up"), ("other", "up"), ("stranger", "impostor"), ("gpu1", "up")):
+        put(nodes.add(name, state) / "p/x.csv", "x")
+    config = nodes.folder / "ssh_config"
+    text = f"{config.read_text()}Host *\n  UserKnownHostsFile none\n  IdentityFile {nodes.folder}/key\n"
+    put(config, f"{text}Host gpu1\n  ProxyJump {route.format('other')}\n")
+    assert list(listing("sftp://gpu1/p", nodes.access)) == ["x.csv"]
+    wait_until(lambda: not nodes.open_connections, 20)
+    put(config, f"{text}Host gpu1\n  ProxyJump {route.format('stranger')}\n")
+    with pytest.raises(StorageError, match="host key"):
+        listing("sftp://gpu1/p", nodes.access)
+
+
+def test_small_files_are_read_at_once_however_slowly_and_one_that_hangs_is_left_out(tmp_path, monkeypatch):
+    def slowly(*arguments, **options):
+        time.sleep(0.05)
+        return open(*arguments, **options)  # noqa: PTH123
+
+    for number in range(100):
+        put(tmp_path / f"{number}", "x")
+    files = list(listing(tmp_path).values())
+    os.mkfifo(pipe := tmp_path / "pipe")
+    monkeypatch.setattr("fleetprof.tasks.storage.local.open", slowly, raising=False)
+    with opened(tmp_path) as backend:
+        assert backend.read_at_once([files[0]._replace(path=str(pipe)), *files]) == {file.path: b"x" for file in files}
+    os.close(os.open(pipe, os.O_WRONLY))

@@ -12,6 +12,7 @@ from fleetprof.tasks.storage.store import open_store
 from support.pipeline import all_rows, ingest, select
 from support.proxy import s3_proxy
 from support.reports import put, summary, trace, upload, weights
+from support.servers import S3_KEY, S3_SECRET
 
 
 @pytest.fixture
@@ -102,3 +103,19 @@ def test_a_conditional_write_to_a_deleted_key_is_a_lost_lock(s3, proxy):
     proxy.fault = lambda method, path: (404, "NoSuchKey")  # as AWS answers; MinIO ignores the condition
     with pytest.raises(Conflict):
         store.swap("key", b"second", tag)
+
+
+def test_a_source_has_an_endpoint_a_profile_and_a_payer_apart_from_the_datasets(tmp_path, s3, proxy, monkeypatch):
+    upload(f"{s3}/in/x.csv", summary())
+    profile = f"[lab]\naws_access_key_id = {S3_KEY}\naws_secret_access_key = {S3_SECRET}"
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(put(tmp_path / "credentials", profile)))
+
+    def night(profile):
+        settings = f'{{ endpoint = "{proxy.endpoint}", profile = "{profile}", requester_pays = true }}'
+        text = f'dataset = "{s3}/out"\nsources = [{{ path = "{s3}/in", s3 = {settings} }}]'
+        return ingest(None, None, config=put(tmp_path / "fleet.toml", text))
+
+    assert night("lab").statuses == {"ok": 1}
+    assert proxy.last_headers["x-amz-request-payer"] == "requester"
+    assert [path for _, path, _ in proxy.requests if "/out" in path] == []
+    assert "absent" in night("absent").failure
