@@ -150,7 +150,7 @@ def split_rows(text: str, delimiter: str, first_line_number: int = 1) -> Rows:
     lines = [lines[index].lstrip(" ") for index in filled]
     width = len(_split_line(lines[len(lines) // 2], delimiter)) if len(lines) >= _MANY_LINES else 0
     # Arrow spends time and memory on each column, and takes a quote that follows a space for text.
-    suits_arrow = 0 < width <= len(lines) and f'{delimiter} "' not in text
+    suits_arrow = 0 < width <= len(lines) and ' "' not in text
     cells = _split_with_arrow(lines, delimiter, width) if suits_arrow else _split_lines(lines, delimiter)
     return Rows(cells, np.array(filled, np.int64) + first_line_number)
 

@@ -56,7 +56,7 @@ def cells_by_line(text, first_line_number=1):
     return dict(zip(rows.line_numbers.tolist(), cells, strict=True))
 
 
-@given(st.lists(st.text('a…,;" ', max_size=8) | st.sampled_from(["a,b", '"a,""b",c', "a, b,c"])))
+@given(st.lists(st.text('a…,;" ', max_size=8) | st.sampled_from(["a,b", '"a,""b",c', "a, b,c", 'a,  "b,c"'])))
 def test_a_long_table_splits_as_each_of_its_lines_does_alone(lines):
     alone = {}
     for number, line in enumerate(lines, 1):
