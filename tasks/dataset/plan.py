@@ -8,7 +8,6 @@ from itertools import repeat
 from typing import NamedTuple, TypeVar
 
 from ..dates import is_plausible
-from ..derive import registry
 from ..derive.derivation import Derivation, Tables
 from ..derive.registry import PART_TABLES, TABLES, of_scope, published_by, recipes
 from ..digest import digest_of
@@ -117,7 +116,7 @@ class Plan:
 
     def _add_models(self) -> None:
         models = {model.key: model for model in models_in(self._dataset.index.weights)}
-        of_history = {derivation.name for derivation in registry.DERIVATIONS}
+        of_history = {derivation.name for derivation in of_scope("history")}
         tables, keys = (
             published_by(of_scope("model")),
             sorted(models.keys() | (self._manifest.undated.keys() - of_history)),

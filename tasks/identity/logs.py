@@ -246,10 +246,14 @@ def _claimants(key: LinkKey, launches: Sequence[_Launch], runs: Sequence[Run]) -
     for launch in launches:
         for pid in launch.by_pid:
             by_pid[pid].append(launch)
+    if len(launches) > _MOST_LAUNCHES:
+        launches = [launch for launch in launches if launch.by_rank]
+    # Very many that agree with each other are one job's ranks, each with a log under a name of its own.
+    is_crowded = len(launches) > _MOST_LAUNCHES and _conflict([log for launch in launches for log in launch.logs])
     fitting: dict[_Launch, list[Run]] = defaultdict(list)
     for run in runs:
         candidates, claims = launches, _Claims.of(run.captures)
-        if len(launches) > _MOST_LAUNCHES:
+        if is_crowded:
             sharing = (by_pid[rank.pid] for rank in run.all_ranks)
             candidates = list(dict.fromkeys(each for same in sharing if len(same) <= _MOST_LAUNCHES for each in same))
         for launch in candidates:

@@ -100,6 +100,23 @@ def test_the_hosts_logs_of_an_unprofiled_job_are_one_run_and_each_submission_ano
     ]
 
 
+def test_among_many_jobs_in_one_folder_process_ids_link_each_log():
+    files = {}
+    for job in range(20):
+        files |= traces("a", first_pid=1000 + 2 * job, name=f"m{job}b_rank")
+        files |= log(f"a/m{job}b.log", [f"gpu-{job}a", f"gpu-{job}b"], first_pid=1000 + 2 * job)
+    nodes = {run.job: run.all_ranks[0].node for run in runs(files)}
+    assert nodes == {f"/data/a/m{job}b": f"gpu-{job}a" for job in range(20)}
+
+
+def test_many_ranks_logs_with_names_of_their_own_place_the_dumps_beside_them():
+    hosts = [f"gpu-{rank}" for rank in range(20)]
+    lines = nccl_lines(hosts).splitlines(True)
+    files = {f"a/task{rank}.log": ("".join(lines[4 * rank : 4 * rank + 4]), START) for rank in range(20)}
+    (run,) = runs(files | {f"a/dump_{rank}": (dump({"0": range(20)}, []), START) for rank in range(20)})
+    assert {run.ranks[capture][0].node for capture in run.main_captures} == set(hosts)
+
+
 def test_dumps_in_their_hosts_folders_are_one_run_and_those_of_a_later_hang_another():
     hang = {f"a/h100-01{rank // 2}/dump_{rank}": (dump({"0": range(4)}, []), START) for rank in range(4)}
     later = {"a/h100-017/dump_0": (dump({"0": range(4)}, []), START + timedelta(hours=5))}
