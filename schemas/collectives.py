@@ -22,7 +22,7 @@ from .common import (
     TOTAL_NS,
 )
 from .declare import Column, Table
-from .timelines import CALL_VARIANCE_COLUMNS
+from .timelines import CALL_VARIANCE_COLUMNS, GROUP_SIZE
 
 M2 = Column(
     "m2_ns2",
@@ -76,13 +76,13 @@ ALLREDUCE_VARIANCE = Table(
         MAX_NS,
         STDDEV_NS,
         M2,
-        Column("cv", "double", "`stddev_ns` over `mean_ns`. Mixed message sizes raise it: rank runs by `within_cv`."),
+        Column("cv", "double", "`stddev_ns` over `mean_ns`. Mixed message sizes raise it."),
         Column(
             "within_stddev_ns",
             "double",
             "Pooled standard deviation among launches of the same rank, range, group, size and kernel.",
         ),
-        Column("within_cv", "double", "`within_stddev_ns` over `mean_ns`: the jitter."),
+        Column("within_cv", "double", "`within_stddev_ns` over `mean_ns`: the jitter. A late rank can lower it."),
         Column("between_rank_share", "double", "Share of the variance between ranks' means; null below two ranks."),
         Column(
             "between_range_share",
@@ -95,5 +95,40 @@ ALLREDUCE_VARIANCE = Table(
         Column("stddev_without_max_ns", "double", "`stddev_ns` with the longest launch left out."),
         BASIS,
         *CALL_VARIANCE_COLUMNS,
+    ),
+)
+
+ALLREDUCE_LOSSES = Table(
+    "allreduce_losses",
+    "One row per run that has all-reduces: the time that their variation took, and what is behind it.",
+    (
+        RUN_ID,
+        Column(
+            "lost_ns",
+            "int64",
+            "All ranks' time in all-reduces beyond what the same all-reduce takes when it goes well. "
+            "Null where the reports tell neither ranks nor message sizes apart.",
+        ),
+        Column("lost_share", "double", "`lost_ns` over the kernel time of all ranks."),
+        Column("cause", "string", "`late_rank`, `uneven_arrivals`, `network` or `outlier`; null if it cannot be told."),
+        Column("late_rank", "int64", "Where `cause` is `late_rank`: the latest of the run's stragglers."),
+    ),
+)
+
+LARGEST_COLLECTIVES = Table(
+    "largest_collectives",
+    "The five kinds of collective that hold each run up longest once all ranks have arrived. Timelines only.",
+    (
+        RUN_ID,
+        Column("position", "int64", "1 for the run's largest `exposed_share`."),
+        COLLECTIVE,
+        GROUP_SIZE,
+        MESSAGE_BYTES,
+        LAUNCHES.meaning("Launches of all ranks."),
+        Column("transfer_ns", "int64", "The median call's time after its last rank arrived."),
+        Column("busbw_gbps", "double", "The median call's bus bandwidth; null with no recorded size or group."),
+        Column("exposed_share", "double", "Share of the captured time in these transfers, with no compute running."),
+        Column("run_exposed_share", "double", "The same for all of the run's collectives together."),
+        Column("run_has_model", "bool", "The run has matrix products or attention, as no test of collectives has."),
     ),
 )

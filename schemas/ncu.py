@@ -36,6 +36,8 @@ KERNEL_LAUNCHES = Facts(
         Column("achieved_occupancy_pct", "double", "Active warps, as a share of the most that an SM holds."),
         Column("theoretical_occupancy_pct", "double", "The occupancy that the launch's resources allow."),
         Column("registers_per_thread", "int64", "Registers that each thread uses."),
+        Column("l2_read_miss_sectors", "int64", "Sectors of 32 bytes that were read and missed the L2 cache."),
+        Column("l2_write_miss_sectors", "int64", "Sectors that were written and missed it."),
     ),
 )
 

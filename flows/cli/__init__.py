@@ -10,10 +10,10 @@ import typer
 
 from ...tasks.display import printable
 from ...tasks.errors import PipelineError, UsageError
-from . import explore, findings, ingest, maintain
+from . import explore, findings, ingest, maintain, timeline
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _commands in (ingest, findings, explore, maintain):
+for _commands in (ingest, findings, explore, timeline, maintain):
     app.add_typer(_commands.app)
 
 

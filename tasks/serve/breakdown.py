@@ -1,13 +1,13 @@
-"""A capture's mean step, in lines of text."""
+"""A run's mean step, in parts that add up to it: for all of its GPUs together, and for each rank."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
-import pyarrow as pa
+from duckdb import DuckDBPyConnection as Database
 
 from ..derive.steps.means import MEAN_STEPS
-from ..display import counted, duration
 from ..sql import sql
+from .query.database import Row
 
 PARTS = {
     "compute_ns": "compute",
@@ -16,6 +16,8 @@ PARTS = {
     "other_work_ns": "GPU work from outside the step",
     "host_ns": "idle",
 }
+# The host's step can outlast these parts, as in a capture of one step, which shows no gap between steps.
+ALL_PARTS = PARTS | {"rest_ns": "before and after its GPU work"}
 IDLE_CAUSES = {
     "idle_loading_ns": "loading data",
     "idle_gc_ns": "collecting garbage",
@@ -23,26 +25,54 @@ IDLE_CAUSES = {
     "idle_launch_ns": "launching small kernels",
     "idle_other_ns": "unexplained",
 }
-_BAR_CELLS = 30
-_AS_STEPS = "SELECT *, 0 AS run_id, 0 AS report_id, process AS rank, 0 AS pid, 0 AS device FROM times"
+_WARM_UP = 1.25  # times the median step. Steps this long at a capture's start compile, allocate or start the profiler.
+
+_STEPS = f"""
+WITH timed AS (
+    FROM steps WHERE run_id IN (SELECT unnest($run_ids::VARCHAR[])) AND step IS NOT NULL AND span_ns IS NOT NULL
+), lengths AS (
+    SELECT run_id, step, median(greatest(duration_ns, span_ns)) AS length,
+        length > {_WARM_UP} * quantile_disc(length, 0.5) OVER (PARTITION BY run_id) AS is_long
+    FROM timed GROUP BY run_id, step
+), marked AS (
+    SELECT run_id, step, length, bool_and(is_long) OVER (PARTITION BY run_id ORDER BY step) AS is_warm_up FROM lengths
+)
+SELECT timed.*, max(length) FILTER (is_warm_up) OVER (PARTITION BY run_id) AS warm_up_ns
+FROM timed JOIN marked USING (run_id, step) QUALIFY NOT is_warm_up
+"""
+_RANKS_AS_RUNS = "SELECT * REPLACE ({'run': run_id, 'rank': rank} AS run_id) FROM steps WHERE rank IS NOT NULL"
 
 
-def step_lines(step_times: pa.Table) -> Iterator[tuple[str, str]]:
-    """Titles and texts, from `STEP_TIMES` as read."""
-    means = sql(MEAN_STEPS, steps=sql(_AS_STEPS, times=step_times)).to_pylist()
-    for mean in means:
-        yield (
-            "Steps",
-            f"{duration(mean['duration_ns'])} on the host, as the mean of {counted(mean['step_count'], 'step')} "
-            f"on {counted(mean['gpu_count'], 'GPU')}; bottleneck: {mean['bottleneck'] or 'cannot tell'}",
-        )
-        total = sum(mean[column] for column in PARTS) or 1
-        for column, name in (PARTS | {column: f"  {name}" for column, name in IDLE_CAUSES.items()}).items():
-            if (share := mean[column] / total) >= 0.0005:
-                bar = "#" * round(share * _BAR_CELLS) * (column in PARTS)
-                yield "", f"{share:6.1%}  {duration(mean[column]):>9}  {name:<25}  {bar}".rstrip()
-    rows = step_times.select(["step", "reason"]).to_pylist()
-    marked = Counter(row["reason"] for row in rows if row["reason"] and row["step"] is not None)
-    yield from (("Steps", f"no times for {counted(count, 'step')}: {reason}") for reason, count in marked.items())
-    if not means and not marked:
-        yield from (("Steps", f"none: {reason}") for reason in dict.fromkeys(row["reason"] for row in rows))
+@dataclass(frozen=True)
+class MeanStep:
+    parts: Mapping[str, float]  # in ns, by the keys of `ALL_PARTS`
+    idle_causes: Mapping[str, float]  # the split of `host_ns`, by the keys of `IDLE_CAUSES`
+    step_count: int  # of all its GPUs together
+    gpu_count: int
+    warm_up_ns: float | None  # the longest of the first steps that were left out
+
+    @property
+    def step_ns(self) -> float:
+        return sum(self.parts.values())
+
+    @classmethod
+    def of(cls, mean: Row) -> "MeanStep":
+        parts = {column: mean[column] for column in PARTS}
+        parts["rest_ns"] = max(0, (mean["duration_ns"] or 0) - sum(parts.values()))
+        causes = {column: mean[column] or 0 for column in IDLE_CAUSES}
+        return cls(parts, causes, mean["step_count"], mean["gpu_count"], mean["warm_up_ns"])
+
+
+def mean_steps(database: Database, run_ids: Collection[str]) -> dict[str, MeanStep]:
+    """By run, for those whose steps have times."""
+    steps = database.sql(_STEPS, params={"run_ids": list(run_ids)}).to_arrow_table()
+    return {mean["run_id"]: MeanStep.of(mean) for mean in sql(MEAN_STEPS, steps=steps).to_pylist()}
+
+
+def mean_steps_by_rank(database: Database, run_ids: Collection[str]) -> dict[str, dict[int, MeanStep]]:
+    """By run and then by rank, in order."""
+    steps = database.sql(_STEPS, params={"run_ids": list(run_ids)}).to_arrow_table()
+    runs: dict[str, dict[int, MeanStep]] = {}
+    for mean in sql(f"{MEAN_STEPS} ORDER BY run_id", steps=sql(_RANKS_AS_RUNS, steps=steps)).to_pylist():
+        runs.setdefault(mean["run_id"]["run"], {})[mean["run_id"]["rank"]] = MeanStep.of(mean)
+    return runs

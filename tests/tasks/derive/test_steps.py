@@ -8,7 +8,6 @@ import pytest
 
 from fleetprof.tasks.derive.steps import reduction
 from fleetprof.tasks.readers import host
-from fleetprof.tasks.serve.breakdown import step_lines
 from support.host_traces import ALL_REDUCE, BACKWARD, Trace
 from support.reading import read, rows
 from support.shared import ROOT
@@ -179,14 +178,6 @@ def test_nvtx_ranges_give_an_exports_steps_and_operators():
         report = export.serialize()
     assert [steps(report)[5][part] for part in ("duration_ns", *PARTS)] == [100, 70, 40, 0, 0, 20, 10]
     assert operators(report) == {("aten::mm", "gemm"): 40, (None, "Memcpy DtoH"): 20}
-
-
-def test_inspect_shows_the_mean_step():
-    trace = two_steps()
-    trace.host("user_annotation", "data loading", 10_000, 19_000)
-    text = "\n".join(line for _, line in step_lines(read(trace.text()).captures[0].tables["step_times"]))
-    assert "2 steps on 1 GPU; bottleneck: host" in text
-    assert "loading data" in text
 
 
 def test_a_real_trace_has_the_known_times():

@@ -123,4 +123,4 @@ def _why_empty(text: str) -> str:
     )
 
 
-READER = Reader("ncu", 3, "ncu", _recognises, _read, report_names="raw|details")
+READER = Reader("ncu", 4, "ncu", _recognises, _read, report_names="raw|details")

@@ -34,6 +34,8 @@ HEADLINES: dict[str, tuple[str | None, tuple[str, ...]]] = {
     "dram_write_bytes": ("byte", ("dram__bytes_write.sum", "dram__bytes_op_write.sum")),
     "dram_bytes": ("byte", ("dram__bytes.sum",)),
     "l2_hit_rate_pct": ("%", ("lts__t_sector_hit_rate.pct", "L2 Hit Rate")),
+    "l2_read_miss_sectors": ("sector", ("lts__t_sectors_op_read_lookup_miss.sum",)),
+    "l2_write_miss_sectors": ("sector", ("lts__t_sectors_op_write_lookup_miss.sum",)),
     "achieved_occupancy_pct": ("%", ("sm__warps_active.avg.pct_of_peak_sustained_active", "Achieved Occupancy")),
     "theoretical_occupancy_pct": ("%", ("sm__maximum_warps_per_active_cycle_pct", "Theoretical Occupancy")),
     "registers_per_thread": ("register/thread", ("launch__registers_per_thread", "Registers Per Thread")),

@@ -1,0 +1,84 @@
+"""The time that each run loses to the variation of its all-reduces, and what is behind it.
+
+A launch is only ever compared with launches of the same all-reduce, so a mix of message sizes loses nothing.
+"""
+
+import pyarrow as pa
+
+from ...schemas.collectives import ALLREDUCE_LOSSES
+from ..sql import sql
+from .derivation import Derivation
+
+# What a transfer takes when it goes well. The median would hide a network that is slow half of the time.
+_GOOD_TRANSFER_QUANTILE = 0.25
+_LEAST_CALLS_FOR_AN_OUTLIER = 4  # Of fewer, one is easily half of the loss.
+
+_FROM_TIMELINES = f"""
+WITH launches AS (
+    -- With no recorded size, calls at the same place in the job's cycle have the same one.
+    SELECT run_id, rank, call_index, group_name, wait_ns, exposed_wait_ns, transfer_ns,
+        coalesce(size_bytes, -1 - cycle_position) AS message
+    FROM collective_calls WHERE collective = 'all_reduce'
+), delays AS (
+    SELECT *, if(message IS NULL, 0, greatest(0, transfer_ns - quantile_disc(transfer_ns, {_GOOD_TRANSFER_QUANTILE})
+        OVER (PARTITION BY run_id, rank, group_name, message))) AS slow_transfer_ns
+    FROM launches
+), calls AS (
+    SELECT run_id, sum(wait_ns) AS wait_ns, sum(slow_transfer_ns) AS slow_transfer_ns,
+        sum(exposed_wait_ns + slow_transfer_ns) AS lost_ns
+    FROM delays GROUP BY run_id, call_index
+)
+SELECT run_id, sum(lost_ns) AS lost_ns, sum(slow_transfer_ns) > sum(wait_ns) AS is_network,
+    count(*) >= {_LEAST_CALLS_FOR_AN_OUTLIER} AND max(lost_ns) > sum(lost_ns) / 2 AS is_outlier
+FROM calls GROUP BY run_id
+"""
+
+# Peers run the same mix of sizes, so their means differ only by waiting. Launches of one size can be compared too.
+_FROM_TOTALS = f"""
+WITH compared AS (
+    SELECT run_id, rank, launches, total_ns, max_ns,
+        CASE WHEN size_bytes IS NOT NULL THEN min(min_ns) OVER peers
+            WHEN count(rank) OVER peers > 1 THEN min(mean_ns) OVER peers END AS good_ns,
+        if(size_bytes IS NULL, min(max_ns) OVER peers, good_ns) AS expected_max_ns
+    FROM collective_stats LEFT JOIN (SELECT run_id, rank, peer_group FROM rank_skew) USING (run_id, rank)
+    WHERE collective = 'all_reduce' AND (peer_group IS NOT NULL OR size_bytes IS NOT NULL)
+    WINDOW peers AS (PARTITION BY run_id, coalesce(peer_group, rank), nvtx_range, group_name, size_bytes, kernel)
+)
+SELECT run_id, round(stable_sum(total_ns - launches * good_ns)) AS lost_ns,
+    if(count(DISTINCT rank) > 1, false, NULL) AS is_network,
+    -- The longest launch may simply be the largest message.
+    sum(compared.launches) >= {_LEAST_CALLS_FOR_AN_OUTLIER} AND max(max_launch_share) > 0.5
+        AND first(max_ns > 2 * expected_max_ns ORDER BY max_ns DESC, expected_max_ns) AS is_outlier
+FROM compared JOIN (SELECT run_id, max_launch_share FROM allreduce_variance) USING (run_id) GROUP BY run_id
+"""
+
+_LOSSES = f"""
+WITH timed AS ({_FROM_TIMELINES}), losses AS (
+    FROM timed UNION ALL BY NAME FROM ({_FROM_TOTALS}) ANTI JOIN timed USING (run_id)
+), kernels AS (
+    SELECT run_id, sum(total_ns) AS kernel_ns FROM kernel_stats WHERE NOT is_replayed GROUP BY run_id
+), stragglers AS (
+    SELECT run_id, first(rank ORDER BY late_share DESC, rank) AS rank FROM rank_skew WHERE is_straggler GROUP BY run_id
+), explained AS (
+    SELECT run_id, lost_ns, kernel_ns, rank,
+        CASE WHEN coalesce(lost_ns, 0) <= 0 THEN NULL
+            WHEN rank IS NOT NULL AND NOT is_network THEN 'late_rank'
+            WHEN is_outlier THEN 'outlier'
+            WHEN is_network THEN 'network'
+            WHEN NOT is_network THEN 'uneven_arrivals'
+        END AS cause
+    FROM (SELECT run_id FROM allreduce_variance)
+    LEFT JOIN losses USING (run_id) LEFT JOIN kernels USING (run_id) LEFT JOIN stragglers USING (run_id)
+)
+SELECT run_id, try_cast(lost_ns AS BIGINT) AS lost_ns, ratio(lost_ns, kernel_ns) AS lost_share, cause,
+    if(cause = 'late_rank', rank, NULL) AS late_rank
+FROM explained ORDER BY run_id
+"""
+_INPUTS = ("allreduce_variance", "collective_calls", "collective_stats", "rank_skew", "kernel_stats")
+
+
+def allreduce_losses(*inputs: pa.Table) -> pa.Table:
+    return sql(_LOSSES, **dict(zip(_INPUTS, inputs, strict=True))) if inputs[0] else ALLREDUCE_LOSSES.empty()
+
+
+DERIVATION = Derivation("allreduce_losses", "run", _INPUTS, (ALLREDUCE_LOSSES,), allreduce_losses)

@@ -1,0 +1,59 @@
+"""How much a run's all-reduces vary, and which of its collectives hold it up."""
+
+from collections.abc import Iterator
+
+from ...display import byte_size, counted, duration, percent
+from ..query.database import Row
+from .answer import ASKED, Answer, AskedRuns, figure, table_of
+
+_CAUSES = {
+    "late_rank": "The other ranks wait for rank {late_rank}.",
+    "uneven_arrivals": "The ranks wait for each other, and none is named as a straggler.",
+    "network": "The transfers themselves vary, which points at the network.",
+    "outlier": "One outlier is behind it.",
+}
+
+
+def allreduce(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
+    for run_id, row in runs.row(f"FROM noisiest_allreduces WHERE {ASKED} AND mean_ns IS NOT NULL").items():
+        yield run_id, Answer("All-reduce", [_spread(row), *_loss(row)])
+
+
+def allreduce_cause(row: Row) -> str:
+    """A sentence on a row of `noisiest_allreduces`; empty if its cause cannot be told."""
+    return _CAUSES.get(row["cause"], "").format_map(row)
+
+
+def _spread(row: Row) -> str:
+    ranks = f" on {counted(row['rank_count'], 'rank')}" if row["rank_count"] else ""
+    text = f"The mean of {counted(row['launches'], 'all-reduce')}{ranks} is {duration(row['mean_ns'])}"
+    if row["stddev_ns"] is not None:
+        text += f", with a standard deviation of {duration(row['stddev_ns'])}"
+    return f"{text} (estimated)." if row["is_estimated"] else f"{text}."
+
+
+def _loss(row: Row) -> Iterator[str]:
+    if row["lost_share"] is None:
+        yield "That may be a mix of message sizes. To see the time lost to variation, profile several ranks."
+    else:
+        yield f"Variation takes {percent(row['lost_share'])} of the kernel time. {allreduce_cause(row)}".strip()
+    if row["cause"] in ("outlier", None) and row["note"] and row["stddev_without_max_ns"] is not None:
+        yield f"{row['note'].capitalize()}: without it, the deviation is {duration(row['stddev_without_max_ns'])}."
+    if row["noisy_since"] and row["noisy_since"] < row["run_date"]:
+        yield f"This job has been noisy since {row['noisy_since']}."
+
+
+def largest(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
+    columns = {
+        "Collective": ("collective", str),
+        "Message": ("size_bytes", byte_size),
+        "Ranks": ("group_size", str),
+        "Transfer": ("transfer_ns", duration),
+        "Bus GB/s": ("busbw_gbps", figure),
+        "Exposed": ("exposed_share", percent),
+    }
+    query = f"FROM largest_collectives WHERE {ASKED} AND run_exposed_share IS NOT NULL ORDER BY position"
+    for run_id, rows in runs.rows(query).items():
+        share = percent(rows[0]["run_exposed_share"])
+        sentence = f"Waiting aside, transfers with no compute beside them take {share} of the captured time."
+        yield run_id, Answer("Collectives", [sentence], [table_of(rows, columns, "exposed_share")])
