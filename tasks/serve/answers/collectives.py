@@ -34,7 +34,7 @@ def _spread(row: Row) -> str:
 
 def _loss(row: Row) -> Iterator[str]:
     if row["lost_share"] is None:
-        yield "That may be a mix of message sizes. To see the time lost to variation, profile several ranks."
+        yield "A mix of message sizes would also give that. Profiles of several ranks would show the time lost."
     else:
         yield f"Variation takes {percent(row['lost_share'])} of the kernel time. {allreduce_cause(row)}".strip()
     if row["cause"] in ("outlier", None) and row["note"] and row["stddev_without_max_ns"] is not None:
