@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ ASKED = "run_id IN (SELECT unnest($run_ids::VARCHAR[]))"  # the condition for th
 MOST_ROWS = 6  # of a table that lists the largest of something
 NO_VALUE = "-"
 _LABEL_HEAD, _LABEL_TAIL = 32, 14  # the characters that a long name keeps
-_SIGNATURE = re.compile(r"^void |(?<=[\w>])\([^()]*\)$")  # a kernel's result and parameters
+_SIGNATURE = re.compile(r"^(void )?(::)?|(?<=[\w>])\([^()]*\)$")  # a kernel's result and parameters
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,11 @@ class AskedRuns:
         return {run_id: rows[0] for run_id, rows in self.rows(query).items()}
 
 
-Column = tuple[str, Callable[[Any], str]]  # the key of a row's value, and how to show it
+Columns = dict[str, tuple[str, Callable[[Any], str]]]  # by heading: the key of a row's value, and how to show it
 
 
-def table_of(
-    rows: Sequence[Row], columns: Mapping[str, Column], bar: str | None = None, text_columns: int = 1
-) -> AnswerTable:
-    """`columns` are by heading; a column of figures with no value is left out. `bar` is the key of a share."""
+def table_of(rows: Sequence[Row], columns: Columns, bar: str | None = None, text_columns: int = 1) -> AnswerTable:
+    """A column of figures with no value is left out. `bar` is the key of a share."""
     kept = {
         heading: (key, show)
         for position, (heading, (key, show)) in enumerate(columns.items())

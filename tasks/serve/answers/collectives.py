@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...display import byte_size, counted, duration, percent
 from ..query.database import Row
-from .answer import ASKED, Answer, AskedRuns, figure, table_of
+from .answer import ASKED, Answer, AskedRuns, Columns, figure, table_of
 
 _CAUSES = {
     "late_rank": "The other ranks wait for rank {late_rank}.",
@@ -44,7 +44,7 @@ def _loss(row: Row) -> Iterator[str]:
 
 
 def largest(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
-    columns = {
+    columns: Columns = {
         "Collective": ("collective", str),
         "Message": ("size_bytes", byte_size),
         "Ranks": ("group_size", str),

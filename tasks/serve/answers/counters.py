@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ...display import byte_size, duration, listed, percent
 from ..query.database import Row
-from .answer import ASKED, MOST_ROWS, Answer, AskedRuns, figure, label, table_of
+from .answer import ASKED, MOST_ROWS, Answer, AskedRuns, Columns, figure, label, table_of
 
 _SECTOR_BYTES = 32
 _BUSY_PCT = 60  # Under this share of both peaks, ncu's own rule puts a kernel's time down to latency.
@@ -79,7 +79,7 @@ ORDER BY duration_ns DESC, kernel
 
 
 def cache_misses(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
-    columns = {
+    columns: Columns = {
         "Kernel": ("kernel", label),
         "Launches": ("launch_count", figure),
         "Time": ("time_ns", duration),
@@ -99,7 +99,7 @@ def cache_misses(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
 
 
 def roofline(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
-    columns = {
+    columns: Columns = {
         "Kernel": ("kernel", label),
         "Time": ("duration_ns", duration),
         "TFLOP/s": ("tflops", figure),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ...display import counted, listed, printable
 from ..query.database import Row
-from .answer import ASKED, MOST_ROWS, Answer, AskedRuns, figure, label, table_of
+from .answer import ASKED, MOST_ROWS, Answer, AskedRuns, Columns, figure, label, table_of
 
 _MOST_ODD_RANKS = 3
 
@@ -37,12 +37,12 @@ ORDER BY node_count DESC, launches DESC, op
 
 
 def compiled_graphs(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
-    kind_columns = {
+    kind_columns: Columns = {
         "Kernels": ("kind", str),
         "Different operations": ("operation_count", figure),
         "Launches": ("launches", figure),
     }
-    fusion_columns = {
+    fusion_columns: Columns = {
         "Largest fusions": ("operators", label),
         "FX nodes": ("node_count", figure),
         "Launches": ("launches", figure),

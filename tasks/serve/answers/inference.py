@@ -8,7 +8,7 @@ from statistics import fmean, median
 from ...display import byte_size, counted, duration, percent
 from ...groups import grouped
 from ..query.database import Row
-from .answer import ASKED, Answer, AnswerTable, AskedRuns, Column, figure, label, table_of
+from .answer import ASKED, Answer, AnswerTable, AskedRuns, Columns, figure, label, table_of
 
 _MOST_LAYER_ROWS = 12  # of one tower
 _MOST_MODULES = 10
@@ -56,7 +56,7 @@ WHERE total_ns > 0 ORDER BY component, class
 
 
 def tokens(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
-    measures: dict[str, Column] = {
+    measures: Columns = {
         "Time to the first token": ("first_token_ns", duration),
         "Tokens a second after that": ("tokens_per_second", figure),
         "Token latency, median": ("median_ns", duration),
@@ -110,22 +110,27 @@ def _module_table(rows: Sequence[Row], phases: Sequence[str]) -> AnswerTable:
     for module in shown:
         module["share"] = module.get(phases[-1], 0) / (totals[phases[-1]] or 1)
     shown.sort(key=lambda module: -module["share"])
-    columns = {"Module": ("class", label), "In": ("component", str), **_phase_columns(phases)}
-    return table_of(shown, columns | {f"Of {phases[-1]}": ("share", percent)}, "share", text_columns=2)
+    columns: Columns = {"Module": ("class", label), "In": ("component", str), **_phase_columns(phases)}
+    columns[f"Of {phases[-1]}"] = ("share", percent)
+    return table_of(shown, columns, "share", text_columns=2)
 
 
 def _layer_table(rows: Sequence[Row], phases: Sequence[str]) -> AnswerTable:
     """A deep model's neighbouring layers share a row, which gives their mean."""
     towers, shown = grouped(rows, lambda row: row["tower"]), []
     for tower in towers:
-        width = ceil((tower[-1]["layer_index"] + 1) / _MOST_LAYER_ROWS)
-        for band in grouped(tower, lambda row: row["layer_index"] // width):  # noqa: B023
+        for band in _bands(tower):
             first, last = band[0]["layer_index"], band[-1]["layer_index"]
             name = str(first) if first == last else f"{first}-{last}, each"
             if len(towers) > 1:
                 name = f"{label(str(band[0]['tower']).rpartition('.')[2])} {name}"
             shown.append({"name": name} | _by_phase(band))
     return table_of(shown, {"Layer": ("name", str), **_phase_columns(phases)})
+
+
+def _bands(tower: Sequence[Row]) -> list[list[Row]]:
+    width = ceil((tower[-1]["layer_index"] + 1) / _MOST_LAYER_ROWS)
+    return grouped(tower, lambda row: row["layer_index"] // width)
 
 
 def _by_phase(rows: Sequence[Row]) -> Row:
@@ -135,7 +140,7 @@ def _by_phase(rows: Sequence[Row]) -> Row:
     return times | {"weight_bytes": None if None in sizes else fmean(sizes)}
 
 
-def _phase_columns(phases: Sequence[str]) -> dict[str, Column]:
+def _phase_columns(phases: Sequence[str]) -> Columns:
     return {"Weights": ("weight_bytes", byte_size), **{phase.capitalize(): (phase, duration) for phase in phases}}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ...display import counted, duration, percent, printable
 from ..breakdown import ALL_PARTS, IDLE_CAUSES, MeanStep, mean_steps
 from ..query.database import Row
-from .answer import ASKED, MOST_ROWS, Answer, AnswerTable, AskedRuns, figure, label, table_of
+from .answer import ASKED, MOST_ROWS, Answer, AnswerTable, AskedRuns, Columns, figure, label, table_of
 
 _LEAST_SHARE = 0.0005  # A smaller one is shown as 0.0%.
 _BOTTLENECKS = {
@@ -87,7 +87,7 @@ def _step_table(mean: MeanStep) -> AnswerTable:
 
 
 def operators(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
-    columns = {
+    columns: Columns = {
         "Operator": ("operator", label),
         "Time per GPU": ("gpu_ns", duration),
         "TFLOP/s": ("tflops", figure),
@@ -120,7 +120,7 @@ def _throughput(run: Row, largest: Sequence[Row]) -> Iterator[str]:
 
 
 def nvtx_ranges(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
-    columns = {
+    columns: Columns = {
         "Range": ("name", label),
         "Kernel time": ("gpu_ns", duration),
         "Launches": ("launches", figure),

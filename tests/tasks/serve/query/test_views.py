@@ -81,10 +81,26 @@ def test_estimates_and_dominant_launches_are_marked(tmp_path):
     assert top_notes(store, [str(on(0))])[-1].endswith(f"(estimated), but {note}.")
 
 
-def test_replayed_launches_are_not_fleet_time(tmp_path):
+def test_all_reduces_rank_by_lost_time_and_date_from_the_last_quiet_day(tmp_path):
+    days = [("a", 0, 0.2), ("a", 1, 0.01), ("a", 2, 0.1), ("a", 2, 0.02), ("a", 3, None), ("a", 5, 0.3), ("b", 1, 0.06)]
+    ids = [{"run_id": str(number), "run_date": on(day)} for number, (_, day, _) in enumerate(days)]
+    store = dataset_of(
+        tmp_path,
+        runs=[run | {"job": job, "is_replayed": False} for run, (job, _, _) in zip(ids, days, strict=True)],
+        allreduce_variance=[run | {"within_cv": 0.1} for run in ids],
+        allreduce_losses=[run | {"lost_share": share} for run, (_, _, share) in zip(ids, days, strict=True)],
+    )
+    assert column(store, "SELECT lost_share, noisy_since FROM noisiest_allreduces") == [
+        *((0.3, on(2)), (0.2, on(0)), (0.1, on(2)), (0.06, on(1))),
+        *((0.02, None), (0.01, None), (None, None)),
+    ]
+
+
+def test_replayed_launches_and_samples_are_not_fleet_time(tmp_path):
     names = ("kernel", "total_ns", "launches", "basis", "is_replayed")
     rows = [("a", 10, 1, "exact", False), ("a", 20, 3, "estimated", False), ("b", 10, 1, "exact", False)]
-    rows = [dict(zip(names, row, strict=True), run_date=on(0)) for row in [*rows, ("b", 999, 1, "exact", True)]]
+    rows += [("b", 999, 1, "exact", True), ("c", 999, 1, "sampled", False)]
+    rows = [dict(zip(names, row, strict=True), run_date=on(0)) for row in rows]
     sql = "SELECT kernel, fleet_share, mean_ns, is_estimated FROM top_kernels"
     assert column(dataset_of(tmp_path, kernel_stats=rows), sql) == [("a", 0.75, 7.5, True), ("b", 0.25, 10, False)]
 
