@@ -11,7 +11,16 @@ _INTERVAL = (
     Column("duration_ns", "int64", "How long it lasted."),
 )
 _LAUNCHED_NS = Column("launched_ns", "int64", "When its launch call began; null if the capture lacks that call.")
-_ORIGIN = (_LAUNCHED_NS, Column("operator", "name", "The innermost operator around that call."))
+_ORIGIN = (
+    _LAUNCHED_NS,
+    Column("operator", "name", "The innermost operator around that call."),
+    Column(
+        "inputs", "name", "If that may be a product: its inputs' dimensions, types and values, as three JSON lists."
+    ),
+    Column("operator_call", "int32", "With `inputs`: the same number for all events of one call of the operator."),
+    Column("module", "name", "The modules around the call, or around its forward operator, with `/` between them."),
+    Column("is_backward", "bool", "In a trace with modules: the call is in a backward pass."),
+)
 
 LAUNCH_ORIGINS = Facts(
     "launch_origins", "One row per row of `timed_launches`, in the same order.", _ORIGIN, is_internal=True

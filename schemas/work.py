@@ -1,6 +1,6 @@
 """The work that a GPU did: operations and bytes by operator, and each layer's time beside its bytes."""
 
-from .common import MODEL, RUN_ID
+from .common import CONTEXT, KERNEL, MODEL, RUN_ID, TOTAL_NS, Facts
 from .declare import Column, Table
 from .models import LAYER_INDEX, TOWER
 
@@ -22,6 +22,60 @@ ROOFLINE = (
     Column("roofline_bound", "string", "Which peak sets most of that least time: `compute` or `memory`."),
 )
 
+PRODUCT_TIMES = Facts(
+    "product_times",
+    "One row per process, operator, shapes and kernel.",
+    (
+        Column("operator", "string", "The operator that launched the kernels."),
+        Column("kind", "string", "`matmul`, `attention` or `convolution`."),
+        Column("shapes", "string", "Its main inputs' dimensions, as in `[4096, 1024] x [1024, 512]`."),
+        Column(
+            "precision",
+            "string",
+            "The arithmetic: `fp64`, `fp32`, `tf32`, `fp16`, `bf16`, `fp8` or `int8`, by the inputs and the kernel.",
+        ),
+        KERNEL.meaning("The call's main kernel."),
+        Column("uses_tensor_cores", "bool", "By that kernel's name; null if it does not tell. Matrix cores count."),
+        Column("calls", "int64", "Calls of the operator in the whole capture."),
+        TOTAL_NS.meaning("GPU time of those calls."),
+        FLOPS.meaning("Floating-point operations of those calls."),
+        MOVED_BYTES,
+        Column("per_step_ns", "double", "Their mean GPU time in the steps that have times; null with no such step."),
+        Column("per_step_flops", "double", "Their mean operations in those steps."),
+    ),
+    is_internal=True,
+)
+OPERATOR_SHAPES = Table(
+    "operator_shapes",
+    "One row per run, rank, operator, shapes and kernel: the matrix products, attention and convolutions of a trace.",
+    (*CONTEXT, *PRODUCT_TIMES.columns, *ROOFLINE),
+)
+GPU_WORK = Table(
+    "gpu_work",
+    "One row per process whose products are nearly all counted.",
+    (
+        *CONTEXT,
+        Column("per_step_flops", "double", "Operations in the mean step; null if no step has times."),
+        Column("per_call_flops", "double", "Operations in the mean product."),
+        Column("tflops", "double", "Operations over elapsed time, idle time included."),
+        Column("mfu", "double", "`tflops` over the GPU's 16-bit peak."),
+    ),
+    is_internal=True,
+)
+
+LAYER_TIMES = Facts(
+    "layer_times",
+    "One row per process, phase, layer and component of a trace with modules.",
+    (
+        Column("phase", "string", "`forward` or `backward`."),
+        TOWER,
+        LAYER_INDEX,
+        Column("component", "string", "As in `module_times`."),
+        Column("gpu_ns", "double", "GPU time per step, or in the whole capture if no step has times."),
+        FLOPS.meaning("Operations in that time."),
+    ),
+    is_internal=True,
+)
 LAYER_PROFILE = Table(
     "layer_profile",
     "One row per run, phase, tower and layer, for one GPU. Each phase also has a row for the work outside the layers.",

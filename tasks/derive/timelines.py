@@ -46,8 +46,10 @@ def timeline_facts(stated: Mapping[str, pa.Table], classifier: Classifier) -> di
     running = once_running(launches, process, is_call)
     if running is not launches:
         totals = stated.get(PROCESS_KERNEL_TIMES.name) or (dict(stated) | facts)[KERNEL_TIMES.name]
-        own_times = kernel_times(running.select(["process", "kernel", "duration_ns"]).filter(~is_call))
-        facts[PROCESS_KERNEL_TIMES.name] = pa.concat_tables([own_times, _rows_of(totals, classifier, are_calls=True)])
+        compute_times = kernel_times(running.select(["process", "kernel", "duration_ns"]).filter(~is_call))
+        facts[PROCESS_KERNEL_TIMES.name] = pa.concat_tables(
+            [compute_times, _rows_of(totals, classifier, are_calls=True)]
+        )
 
     steps = defaultdict(list)
     for mark in stated.get(STEP_MARKS.name, STEP_MARKS.read.empty()).to_pylist():
@@ -82,11 +84,11 @@ def _are_unknown(kernels: pa.DictionaryArray, categories: pa.Array, process_coun
 
 
 def _with_details(calls: pa.Table, details: pa.Table, positions: Integers) -> pa.Table:
-    own = _columns(details.take(pc.index_in(positions, details["position"])).drop_columns("position"))
+    stated = _columns(details.take(pc.index_in(positions, details["position"])).drop_columns("position"))
     # `dist.barrier()` is an all-reduce of one byte, which older PyTorch records as any other.
-    is_barrier = pc.and_(pc.equal(own["collective"], "all_reduce"), pc.equal(own["size_bytes"], 1))
-    own["collective"] = pc.if_else(pc.fill_null(is_barrier, False), "unknown", own["collective"])
-    return pa.table(own | _columns(calls))
+    is_barrier = pc.and_(pc.equal(stated["collective"], "all_reduce"), pc.equal(stated["size_bytes"], 1))
+    stated["collective"] = pc.if_else(pc.fill_null(is_barrier, False), "unknown", stated["collective"])
+    return pa.table(stated | _columns(calls))
 
 
 def once_running(launches: pa.Table, process: np.ndarray, is_call: np.ndarray) -> pa.Table:
@@ -118,9 +120,9 @@ def _timelines(
     around_calls, around_unknowns = (np.zeros((3, picked.sum()), np.int64) for picked in (is_call, is_unknown))
     parts = (_parts(each, indices) for each in (process, process[is_call], process[is_unknown]))
     spans = []
-    for index, rows, own_calls, own_unknowns in zip(indices, *parts, strict=True):
+    for index, rows, call_rows, unknown_rows in zip(indices, *parts, strict=True):
         start, duration, calls, unknowns = starts[rows], durations[rows], is_call[rows], is_unknown[rows]
-        span, around_calls[:, own_calls], around_unknowns[:, own_unknowns] = _timeline(start, duration, calls, unknowns)
+        span, around_calls[:, call_rows], around_unknowns[:, unknown_rows] = _timeline(start, duration, calls, unknowns)
         if lengths := steps.get(index):
             span |= {"step_count": len(lengths), "step_ns": int(np.median(lengths))}
         else:

@@ -28,18 +28,29 @@ _ACTIVITIES = {
     ),
 }
 _ACTIVITY_NAMES = pa.array(list(_ACTIVITIES))
+_HOST_COLUMNS = {"name": "i4", "thread": "i4", "start_ns": "i8", "duration_ns": "i8"}
 _RANGES_AT_ONCE = 1 << 17
 _PAIRS_AT_ONCE = 1 << 19
 
 
 def host_columns(**more: str) -> Columns:
-    return Columns(name="i4", thread="i4", start_ns="i8", duration_ns="i8", **more)
+    return Columns(**_HOST_COLUMNS, **more)
 
 
 @lru_cache(maxsize=16384)
 def activity_of(name: str) -> int:
     """Which of the activities that hold launches up a host event is, if any."""
     return next((index for index, pattern in enumerate(_ACTIVITIES.values()) if pattern.match(name)), NONE)
+
+
+@dataclass
+class Model:
+    """What a PyTorch trace says of its model, as `host_columns`."""
+
+    texts: Sequence[str]
+    products: Arrays  # operators that may be products, with the text of their `inputs`
+    modules: Arrays  # calls of modules, whose `name` is the text of their path
+    backward: Arrays  # nodes of backward passes, whose `name` is that of the module that ran them forward
 
 
 @dataclass
@@ -52,6 +63,7 @@ class Host:
     operators: Arrays
     others: Arrays  # annotations and functions that own no GPU event
     marks: Arrays  # of steps, with a `step`
+    model: Model | None = None
 
 
 @dataclass
@@ -76,20 +88,20 @@ def host_facts(host: Host, gpu: GpuEvents, owners: Sequence[int], base_ns: int) 
     sizes = np.cumsum([len(events["key"]) for events in (gpu.kernels, gpu.copies)])
     key, process = (np.concatenate([gpu.kernels[n], gpu.copies[n], gpu.lost[n]]) for n in ("key", "process"))
     thread, launched_ns = launch_calls(host.calls, key)
-    operator = _operator_names(innermost(host.operators, thread, launched_ns), host.names)
+    operator = picked(host.operators["name"], innermost(host.operators, thread, launched_ns))
     launched = pa.array(launched_ns + base_ns, mask=thread == NONE)
+    origins = {"launched_ns": launched, "operator": _dictionary(operator, host.names)}
+    if host.model:
+        origins |= _products(host.model, thread, launched_ns, operator) | _modules(host.model, thread, launched_ns)
     kernels, copies, lost = slice(sizes[0]), slice(*sizes), slice(sizes[1], None)
     lost_launches = pa.table({"process": process[lost], "launched_ns": launched[lost]}).drop_null().to_pylist()
     lost_launches += [{"process": index} for index in range(len(owners)) if gpu.is_cut]
     threads = [np.flatnonzero(np.bincount(thread[process == index] + 1)[1:]) for index in range(len(owners))]
     return {
-        LAUNCH_ORIGINS.name: LAUNCH_ORIGINS.read.from_columns(
-            launched_ns=launched[kernels], operator=operator[kernels]
-        ),
+        LAUNCH_ORIGINS.name: LAUNCH_ORIGINS.read.conform(pa.table(origins)[kernels]),
         TIMED_COPIES.name: TIMED_COPIES.read.from_columns(
             kernel=pa.DictionaryArray.from_arrays(gpu.copies["kernel"], pa.array(gpu.copy_names, pa.string())),
-            launched_ns=launched[copies],
-            operator=operator[copies],
+            **{name: values[copies] for name, values in origins.items()},
             **_intervals(gpu.copies, base_ns),
         ),
         LOST_LAUNCHES.name: LOST_LAUNCHES.read.from_rows(lost_launches),
@@ -112,30 +124,60 @@ def launch_calls(calls: Arrays, keys: Integers) -> tuple[np.ndarray, Integers]:
 
 
 def innermost(ranges: Arrays, threads: np.ndarray, moments: Integers) -> np.ndarray:
-    """The name of the shortest range around each moment on its thread. Of equally short ones, the last listed."""
-    names = np.full(len(moments), NONE, np.int32)
+    """The row of the shortest range around each moment on its thread. Of equally short ones, the last listed."""
+    found = np.full(len(moments), NONE, np.int32)
     for thread in np.flatnonzero(np.bincount(threads + 1)[1:]):
         rows = np.flatnonzero(threads == thread)
         rows = rows[np.argsort(moments[rows], kind="stable")]
         in_order, shortest = moments[rows], np.full(len(rows), np.iinfo(np.int64).max)
         for first in range(0, len(ranges["name"]), _RANGES_AT_ONCE):
-            own = first + np.flatnonzero(ranges["thread"][first : first + _RANGES_AT_ONCE] == thread)
-            start, duration = ranges["start_ns"][own], ranges["duration_ns"][own]
+            of_thread = first + np.flatnonzero(ranges["thread"][first : first + _RANGES_AT_ONCE] == thread)
+            start, duration = ranges["start_ns"][of_thread], ranges["duration_ns"][of_thread]
             low = np.searchsorted(in_order, start)
             counts = np.searchsorted(in_order, start + duration) - low
             batch_starts = np.flatnonzero(np.diff(np.cumsum(counts) // _PAIRS_AT_ONCE)) + 1
-            for some in np.split(np.arange(len(own)), batch_starts):
+            for some in np.split(np.arange(len(of_thread)), batch_starts):
                 # One pair for each range and each moment inside it.
                 around = np.repeat(some, counts[some])
                 inside = np.arange(len(around)) - np.repeat(np.cumsum(counts[some]) - counts[some], counts[some])
                 inside += low[around]
                 np.minimum.at(shortest, inside, duration[around])
                 wins = duration[around] == shortest[inside]
-                names[rows[inside[wins]]] = ranges["name"][own[around[wins]]]
-    return names
+                found[rows[inside[wins]]] = of_thread[around[wins]]
+    return found
 
 
-def _operator_names(indices: np.ndarray, names: Sequence[str]) -> pa.DictionaryArray:
+def ranges_named(is_wanted: np.ndarray, *kinds: Arrays) -> Arrays:
+    """The ranges of several kinds together, given for each name whether it is wanted."""
+    found = [rows_where(ranges, is_wanted[ranges["name"]]) for ranges in kinds]
+    return {column: np.concatenate([ranges[column] for ranges in found]) for column in _HOST_COLUMNS}
+
+
+def picked(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The value of each row, where a row of `NONE` has the value `NONE`."""
+    return np.where(rows == NONE, NONE, values[rows]) if len(values) else np.full(len(rows), NONE, values.dtype)
+
+
+def _products(model: Model, threads: np.ndarray, moments: Integers, operators: np.ndarray) -> dict[str, pa.Array]:
+    """Work belongs to the operator that launched the kernels, so those of an operator inside it have none."""
+    if not len(model.products["name"]):
+        return {}
+    call = innermost(model.products, threads, moments)
+    call[picked(model.products["name"], call) != operators] = NONE
+    inputs = _dictionary(picked(model.products["inputs"], call), model.texts)
+    return {"inputs": inputs, "operator_call": pa.array(call, mask=call == NONE)}
+
+
+def _modules(model: Model, threads: np.ndarray, moments: Integers) -> dict[str, pa.Array]:
+    if not len(model.modules["name"]):
+        return {}
+    node = innermost(model.backward, threads, moments)
+    module = picked(model.modules["name"], innermost(model.modules, threads, moments))
+    module = np.where(module == NONE, picked(model.backward["name"], node), module)
+    return {"module": _dictionary(module, model.texts), "is_backward": pa.array(node != NONE)}
+
+
+def _dictionary(indices: np.ndarray, names: Sequence[str]) -> pa.DictionaryArray:
     """With only the names that are used."""
     used = pa.array(indices, mask=indices == NONE).dictionary_encode()
     listed = pa.array([names[index] for index in used.dictionary.to_pylist()], pa.string())
@@ -151,15 +193,14 @@ def _marks_and_waits(
 ) -> dict[str, pa.Table]:
     """For each process, given the threads that launch its work. Only garbage collection stops other threads too."""
     activities = np.array([activity_of(name) for name in host.names], np.int32)
-    found = [rows_where(own, (activities != NONE)[own["name"]]) for own in (host.calls, host.operators, host.others)]
-    waits = {name: np.concatenate([own[name] for own in found]) for name in host.others}
+    waits = ranges_named(activities != NONE, host.calls, host.operators, host.others)
     stops_all = activities[waits["name"]] == list(_ACTIVITIES).index("garbage_collection")
     all_marks, all_waits = [], []
     for process, threads in enumerate(launching):
-        is_own = np.isin(host.owners, host.owners[threads] if len(threads) else owners[process])
-        marks = rows_where(host.marks, is_own[host.marks["thread"]])
-        held = rows_where(waits, np.isin(waits["thread"], threads) | (stops_all & is_own[waits["thread"]]))
-        marks["process"], held["process"] = (np.full(len(own["name"]), process) for own in (marks, held))
+        is_of_process = np.isin(host.owners, host.owners[threads] if len(threads) else owners[process])
+        marks = rows_where(host.marks, is_of_process[host.marks["thread"]])
+        held = rows_where(waits, np.isin(waits["thread"], threads) | (stops_all & is_of_process[waits["thread"]]))
+        marks["process"], held["process"] = (np.full(len(ranges["name"]), process) for ranges in (marks, held))
         step = pa.array(marks["step"], mask=marks["step"] == NONE)
         activity = pa.DictionaryArray.from_arrays(activities[held["name"]], _ACTIVITY_NAMES)
         all_marks.append(STEP_RANGES.read.from_columns(step=step, **_intervals(marks, base_ns)))

@@ -70,8 +70,8 @@ def idle_causes(
     is_launching = (pauses[1] - pauses[0] < _SHORT_PAUSE_NS) & (launched >= pauses[0] - _LAUNCH_LATENCY_NS)
     left, found = pauses[1] - pauses[0], {}
     start, end = np.empty((2, 0), np.int64)
-    for name, own in causes.items():
-        start, end = np.append(start, own[0]), np.append(end, own[1])
+    for name, (starts, ends) in causes.items():
+        start, end = np.append(start, starts), np.append(end, ends)
         explained = Busy(start, end)
         unexplained = pauses[1] - pauses[0] - (explained.until(pauses[1]) - explained.until(pauses[0]))
         found[name], left = left - unexplained, unexplained

@@ -1,11 +1,13 @@
-"""Reduces one capture's GPU events to its steps, and to the kernels of each operator."""
+"""Reduces one capture's GPU events to its steps, and to the time of each operator, product and layer."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ....schemas.common import Facts
 from ....schemas.steps import (
     HOST_WAITS,
     LAUNCH_ORIGINS,
@@ -17,10 +19,13 @@ from ....schemas.steps import (
     TIMED_COPIES,
 )
 from ....schemas.timelines import TIMED_LAUNCHES
+from ....schemas.work import LAYER_TIMES, PRODUCT_TIMES
 from ...intervals import Integers
 from ...readers.launches import whole
 from ..classify import Classifier
 from ..timelines import once_running
+from ..work.layers import layer_times
+from ..work.products import product_times
 from .parts import (
     COMMUNICATION,
     COMPUTE,
@@ -47,37 +52,47 @@ _ACTIVITIES = ("data_loading", "garbage_collection", "synchronization")
 def step_facts(stated: Mapping[str, pa.Table], classifier: Classifier) -> dict[str, pa.Table]:
     tables = {facts.name: stated.get(facts.name, facts.read.empty()) for facts in STATED}
     kernels, origins = stated[TIMED_LAUNCHES.name], tables.pop(LAUNCH_ORIGINS.name)
-    for name in ("launched_ns", "operator"):
-        kernels = kernels.append_column(name, origins[name])
-    processes, steps, operators = pc.unique(kernels["process"]).sort().to_pylist(), [], []
+    for column in LAUNCH_ORIGINS.columns:
+        kernels = kernels.append_column(column.name, origins[column.name])
+    processes, reduced = pc.unique(kernels["process"]).sort().to_pylist(), defaultdict(list)
     for process in processes:
-        own = {
+        of_process = {
             name: rows.filter(pc.equal(rows["process"], process)) if len(processes) > 1 else rows
             for name, rows in (tables | {TIMED_LAUNCHES.name: kernels}).items()
         }
-        own_steps, own_operators = _of_process(own, classifier)
-        steps.append(STEP_TIMES.read.from_columns(**own_steps, process=np.full(len(own_steps["step"]), process)))
-        operators.append(OPERATOR_KERNELS.read.conform(_with_process(pa.concat_tables(own_operators), process)))
-    return {STEP_TIMES.name: pa.concat_tables(steps), OPERATOR_KERNELS.name: pa.concat_tables(operators)}
+        for facts, rows in _reduced(of_process, classifier):
+            reduced[facts.name].append(facts.read.conform(rows.append_column("process", pa.repeat(process, len(rows)))))
+    return {name: pa.concat_tables(pieces) for name, pieces in reduced.items()}
 
 
-def _with_process(rows: pa.Table, process: int) -> pa.Table:
-    return rows.append_column("process", pa.repeat(process, len(rows)))
+def _reduced(stated: Mapping[str, pa.Table], classifier: Classifier) -> Iterator[tuple[Facts, pa.Table]]:
+    """The rows of one process."""
+    kernels, copies = stated[TIMED_LAUNCHES.name], stated[TIMED_COPIES.name]
+    steps, is_in_step = _steps(_events(kernels, copies, classifier), stated)
+    yield STEP_TIMES, steps
+    step_count = steps["reason"].null_count
+    in_steps = np.split(is_in_step, [len(kernels)])
+    of_kernels, of_copies = (_by_operator(*pair, step_count) for pair in zip((kernels, copies), in_steps, strict=True))
+    yield OPERATOR_KERNELS, of_kernels.append_column("category", classifier.classify_column(of_kernels["kernel"])[0])
+    yield OPERATOR_KERNELS, of_copies.append_column("category", pa.repeat("memory", len(of_copies)))
+    step_share = is_in_step / step_count if step_count else None
+    products, flops = product_times(kernels, copies, step_share, classifier)
+    yield PRODUCT_TIMES, products
+    if layers := layer_times(kernels, copies, step_share, flops):
+        yield LAYER_TIMES, layers
 
 
-def _of_process(own: Mapping[str, pa.Table], classifier: Classifier) -> tuple[dict[str, pa.Array], list[pa.Table]]:
-    """The columns of its steps, the last of which is "no step"; and its operators' kernels and copies."""
-    kernels, copies = own[TIMED_LAUNCHES.name], own[TIMED_COPIES.name]
-    events = _events(kernels, copies, classifier)
-    numbers, marks = _marks(own[STEP_RANGES.name])
+def _steps(events: Events, stated: Mapping[str, pa.Table]) -> tuple[pa.Table, np.ndarray]:
+    """The steps, the last of which may be "no step"; and whether each event is in one that has times."""
+    numbers, marks = _marks(stated[STEP_RANGES.name])
     step = _step_of(events.launched, marks)
     counts = np.bincount(step, minlength=len(numbers) + 1)
-    reasons = _reasons(events, counts, own[LOST_LAUNCHES.name], marks)
+    reasons = _reasons(events, counts, stated[LOST_LAUNCHES.name], marks)
     is_timed = np.array([reason is None for reason in reasons], bool)  # never "no step"
     span = spans(events, step, len(counts))
     times = {"gpu_events": counts, **parts(events, step, span)}
     follows = np.append(False, np.append(np.diff(numbers) == 1, False))[: len(counts)] & np.roll(is_timed, 1)
-    idle = _idle(events, own[HOST_WAITS.name], span, follows, times["idle_ns"])
+    idle = _idle(events, stated[HOST_WAITS.name], span, follows, times["idle_ns"])
     is_last = np.arange(len(counts)) == len(numbers)
     columns = {
         "step": pa.array(np.append(numbers, 0), mask=is_last),
@@ -90,15 +105,7 @@ def _of_process(own: Mapping[str, pa.Table], classifier: Classifier) -> tuple[di
         "gap_ns": pa.array(idle["gap_ns"], mask=~(is_timed & follows)),
         "reason": pa.array(reasons, pa.string()),
     }
-    in_steps = np.split(is_timed[step], [len(kernels)])
-    of_kernels, of_copies = (
-        _by_operator(*pair, is_timed.sum()) for pair in zip((kernels, copies), in_steps, strict=True)
-    )
-    operators = [
-        of_kernels.append_column("category", classifier.classify_column(of_kernels["kernel"])[0]),
-        of_copies.append_column("category", pa.repeat("memory", len(of_copies))),
-    ]
-    return {name: values[: len(numbers) + bool(counts[-1])] for name, values in columns.items()}, operators
+    return pa.table(columns)[: len(numbers) + bool(counts[-1])], is_timed[step]
 
 
 def _events(kernels: pa.Table, copies: pa.Table, classifier: Classifier) -> Events:
@@ -122,8 +129,8 @@ def _marks(ranges: pa.Table) -> tuple[Integers, Intervals]:
     end = start + ranges["duration_ns"].to_numpy()
     is_outermost = end > np.append(NEVER, np.maximum.accumulate(end))[:-1]
     numbers = ranges["step"].filter(is_outermost)
-    are_own = pc.count_distinct(numbers).as_py() == len(numbers)
-    return numbers.to_numpy() if are_own else np.arange(len(numbers)), (start[is_outermost], end[is_outermost])
+    are_distinct = pc.count_distinct(numbers).as_py() == len(numbers)
+    return numbers.to_numpy() if are_distinct else np.arange(len(numbers)), (start[is_outermost], end[is_outermost])
 
 
 def _step_of(launched: Integers, marks: Intervals) -> Integers:
@@ -158,7 +165,7 @@ def _idle(
         "other_work_ns": idle_ns - within(pauses, lengths, span),
         "gap_ns": within(pauses, lengths, (since, span[0])),
         **idle_causes(
-            pauses, launched, {name: (start[own], end[own]) for name, own in picked.items()}, (since, span[1])
+            pauses, launched, {name: (start[rows], end[rows]) for name, rows in picked.items()}, (since, span[1])
         ),
     }
 

@@ -20,6 +20,7 @@ from .gather import COPIES, KERNELS, Timeline
 from .glance import glance
 from .graphs import lacks_graph_kernels
 from .host_events import HostEvents
+from .model import what_to_turn_on
 from .tracks import Track, processes_of, text_of, value_of
 
 # Browsers, JAX and rocprof write the same container, and none of these.
@@ -103,6 +104,7 @@ def _reading(kernels: Timeline, copies: Timeline, host_events: HostEvents, event
         problems.append(_NO_GRAPH_KERNELS)
         gpu.is_cut = True
     host_processes = [owners.get(source_of[index], owners.get("", NONE)) for index in range(len(processes))]
+    advice = list(what_to_turn_on(host.model))
     facts = host_facts(host, gpu, host_processes, base_ns) if lost.leaves_timeline else {}
     del host, gpu, columns["key"]
     columns["start_ns"] += base_ns
@@ -113,6 +115,7 @@ def _reading(kernels: Timeline, copies: Timeline, host_events: HostEvents, event
         f"PyTorch trace with {counted(len(launches), 'kernel')} on {counted(len(processes), 'GPU')}",
         f"{counted(len(details) - details['group_key'].null_count, 'kernel')} with a recorded process group",
         "times were read as microseconds; copies and memsets count in steps and operators, not as kernels",
+        *advice,
     ]
     about = _about(header, processes, launches)
     facts |= launch_facts(launches, steps, details, lost.leaves_timeline)
@@ -150,4 +153,4 @@ def _about(header: Header, processes: list[Process], launches: pa.Table) -> Abou
     )
 
 
-READER = Reader("kineto", 6, "kineto", _recognises, _read, glance=glance, is_document=True)
+READER = Reader("kineto", 7, "kineto", _recognises, _read, glance=glance, is_document=True)

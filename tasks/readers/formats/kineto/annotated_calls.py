@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from .....schemas.timelines import CALL_DETAILS
-from ...columns import Arrays, rows_where
-from ...host import NONE, Host, innermost, launch_calls
+from ...columns import Arrays
+from ...host import NONE, Host, innermost, launch_calls, picked, ranges_named
 from .calls import collective_of
 
 
@@ -19,10 +19,9 @@ def with_annotated_calls(details: pa.Table, kernels: Arrays, kernel_names: Seque
         return details
     collectives = [collective_of(name) if name.startswith("nccl:") else None for name in host.names]
     is_collective = np.array([collective not in (None, "send_recv", "unknown") for collective in collectives], bool)
-    found = [rows_where(ranges, is_collective[ranges["name"]]) for ranges in (host.operators, host.others)]
-    annotations = {column: np.concatenate([ranges[column] for ranges in found]) for column in host.others}
+    annotations = ranges_named(is_collective, host.operators, host.others)
     positions = np.flatnonzero(is_vague)
-    names = innermost(annotations, *launch_calls(host.calls, kernels["key"][positions]))
+    names = picked(annotations["name"], innermost(annotations, *launch_calls(host.calls, kernels["key"][positions])))
     annotated = CALL_DETAILS.read.from_columns(
         position=positions[names != NONE], collective=[collectives[name] for name in names[names != NONE]]
     )

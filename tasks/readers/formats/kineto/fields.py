@@ -23,10 +23,9 @@ class Spans:
     A slice of a trace has too few events to repay NumPy's cost for each call, so nothing here uses it until the end.
     """
 
-    def __init__(self, is_correlated: bool = False) -> None:
-        self._is_correlated = is_correlated
+    def __init__(self) -> None:
         self.kinds = Numbering()
-        self._kinds, self._starts, self._durations, self._correlations = array("i"), array("d"), array("d"), array("q")
+        self._kinds, self._starts, self._durations, self._keys = array("i"), array("d"), array("d"), array("q")
 
     def __len__(self) -> int:
         return len(self._kinds)
@@ -35,35 +34,38 @@ class Spans:
         try:
             self._kinds.fromlist([*map(self.kinds.__getitem__, kinds)])
         except TypeError:  # a list or an object, where a number belongs
-            self.add(events, [tuple(None if isinstance(own, list | dict) else own for own in kind) for kind in kinds])
+            self.add(
+                events, [tuple(None if isinstance(part, list | dict) else part for part in kind) for kind in kinds]
+            )
             return
         self._starts.fromlist([event.ts for event in events])
         self._durations.fromlist([event.dur for event in events])
 
-    def add_correlations(self, values: list[Any]) -> None:
+    def add_keys(self, values: list[Any]) -> None:
+        """The number that joins each event to others: a correlation id, or an operator's sequence number."""
         try:
-            self._correlations.fromlist(values)
+            self._keys.fromlist(values)
         except (TypeError, OverflowError):
-            self._correlations.fromlist([NONE if own is None else own for own in map(count, values)])
+            self._keys.fromlist([NONE if key is None else key for key in map(count, values)])
 
     def taken(self, **by_kind: Iterable[int]) -> Arrays:
-        """The times, any correlation ids as `key`, and these columns, given with a value for each kind."""
-        kinds, key = np.frombuffer(self._kinds, np.int32), np.frombuffer(self._correlations, np.int64)
+        """The times, any `key`, and these columns, given with a value for each kind."""
+        kinds, key = np.frombuffer(self._kinds, np.int32), np.frombuffer(self._keys, np.int64)
         columns: Arrays = {name: np.fromiter(values, np.int32)[kinds] for name, values in by_kind.items()}
         columns |= {"start_ns": _nanoseconds(self._starts), "duration_ns": _nanoseconds(self._durations)}
         key[(key < 0) | (key >= 1 << CORRELATION_BITS)] = NONE
-        del self._kinds, self._starts, self._durations, self._correlations
-        return columns | ({"key": key} if self._is_correlated else {})
+        del self._kinds, self._starts, self._durations, self._keys
+        return columns | ({"key": key} if len(key) == len(kinds) else {})
 
 
 def timed(events: list[Event]) -> list[Event]:
     """Those with a valid name, start and duration."""
     earliest, latest, longest = -_LATEST_MICROSECOND, _LATEST_MICROSECOND, _LONGEST_MICROSECONDS
     return [
-        own
-        for own in events
-        if own.name and own.ts is not None and own.dur is not None
-        if earliest < own.ts < latest and 0.0 <= own.dur < longest
+        event
+        for event in events
+        if event.name and event.ts is not None and event.dur is not None
+        if earliest < event.ts < latest and 0.0 <= event.dur < longest
     ]
 
 

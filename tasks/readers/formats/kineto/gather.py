@@ -38,7 +38,7 @@ class Timeline:
         self._tracks = Numbering()
         self._calls: list[pa.Table] = []
         self._undecoded_calls: dict[int, bytes] = {}  # by position
-        self.spans = Spans(is_correlated=True)
+        self.spans = Spans()
         self.names = Numbering()
         self.untimed = 0
 
@@ -57,16 +57,17 @@ class Timeline:
         if self._categories == KERNELS:
             self._undecoded_calls |= {
                 position: bytes(event.args)
-                for position, (event, own) in enumerate(placed, len(self.spans))
-                if not (own.operation is own.elements is own.group_name is own.group_ranks is None)
+                for position, (event, place) in enumerate(placed, len(self.spans))
+                if not (place.operation is place.elements is place.group_name is place.group_ranks is None)
             }
         if len(self._undecoded_calls) >= _CALLS_AT_ONCE:
             self._decode_calls()
         kinds = [
-            (e.name, e.tid if own.stream is None else own.stream, e.pid, own.rank, own.device) for e, own in placed
+            (e.name, e.tid if place.stream is None else place.stream, e.pid, place.rank, place.device)
+            for e, place in placed
         ]
         self.spans.add(events, kinds)
-        self.spans.add_correlations([own.correlation for own in placements])
+        self.spans.add_keys([place.correlation for place in placements])
 
     def _decode_calls(self) -> None:
         calls, types = self._undecoded_calls, CALL_DETAILS.read.schema

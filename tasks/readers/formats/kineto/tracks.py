@@ -52,11 +52,11 @@ def processes_of(tracks: list[Track], launch_counts: list[int], header: Header, 
 
     owners = [owner(track) for track in tracks]
     counts: dict[Process, Counter[int | None]] = defaultdict(Counter)
-    for own, track, launches in zip(owners, tracks, launch_counts, strict=True):
-        counts[own][track.device] += launches
-    homes = {own: home_devices(devices) for own, devices in counts.items()}
-    placed = [(own, homes[own][track.device]) for own, track in zip(owners, tracks, strict=True)]
-    return [Process(own.rank, None, own.pid, device, *_gpu(header, device)) for own, device in placed]
+    for process, track, launches in zip(owners, tracks, launch_counts, strict=True):
+        counts[process][track.device] += launches
+    homes = {process: home_devices(devices) for process, devices in counts.items()}
+    placed = [(process, homes[process][track.device]) for process, track in zip(owners, tracks, strict=True)]
+    return [Process(process.rank, None, process.pid, device, *_gpu(header, device)) for process, device in placed]
 
 
 def _label_ranks(labels: set[str]) -> dict[str, int]:
@@ -79,9 +79,9 @@ def _label_ranks(labels: set[str]) -> dict[str, int]:
 def _gpu(header: Header, device: int | None) -> tuple[str | None, str | None]:
     """Name and UUID. ROCm numbers a kernel's device apart from the list, so a name that all share also serves."""
     listed = header.device_properties if isinstance(header.device_properties, list) else []
-    own = [each for each in listed if count(value_of(each, "id")) == device]
+    same = [each for each in listed if count(value_of(each, "id")) == device]
     # A merge may list every rank's device 0.
-    names, uuids = {text_of(each, "name") for each in own or listed}, {text_of(each, "uuid") for each in own}
+    names, uuids = {text_of(each, "name") for each in same or listed}, {text_of(each, "uuid") for each in same}
     return names.pop() if len(names) == 1 else None, uuids.pop() if len(uuids) == 1 else None
 
 

@@ -1,0 +1,114 @@
+"""Finds a model's layers among the modules of a trace, and gives each its GPU time and operations."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ...readers.tensors import role
+
+_NAMED_LAYER = re.compile(r"(Layer|Block)(\dD|V\d)?$")
+# They only hold other modules, and would hide that those are siblings.
+_WRAPPER = re.compile(r"Sequential|Module(List|Dict)|OptimizedModule|\w*DataParallel|(Checkpoint|Offload)Wrapper")
+
+Path = tuple[str, ...]  # of modules, outermost first. Each is its class and the number of its instance: `Linear_12`.
+
+
+class _Place(NamedTuple):
+    tower: str | None = None
+    layer_index: int | None = None
+    component: str | None = None
+
+
+def layer_times(
+    kernels: pa.Table, copies: pa.Table, step_share: np.ndarray | None, flops: np.ndarray
+) -> pa.Table | None:
+    """None if no module is a layer. `step_share` is the weight of each kernel, and then each copy, in the mean step."""
+    if kernels["module"].null_count == len(kernels):
+        return None
+    columns = ["module", "is_backward", "launched_ns", "duration_ns"]
+    events = pa.concat_tables(rows.select(columns) for rows in (kernels, copies)).unify_dictionaries()
+    weight = 1.0 if step_share is None else step_share
+    events = events.append_column("gpu_ns", pa.array(events["duration_ns"].to_numpy() * weight))
+    events = events.append_column("flops", pa.array(np.append(flops, np.zeros(len(copies))) * weight))
+    sums = events.group_by(["module", "is_backward"], use_threads=False).aggregate(
+        [("launched_ns", "min"), ("gpu_ns", "sum"), ("flops", "sum")]
+    )
+    sums = sums.sort_by([("is_backward", "ascending"), ("launched_ns_min", "ascending")])
+    places = _places([_path(module) for module in sums["module"].to_pylist()])
+    if not any(place.tower for place in places):
+        return None
+    return pa.Table.from_pylist(
+        [
+            place._asdict()
+            | {"phase": "backward" if row["is_backward"] else "forward", "gpu_ns": row["gpu_ns_sum"]}
+            | {"flops": row["flops_sum"] or None}
+            for place, row in zip(places, sums.to_pylist(), strict=True)
+            if row["gpu_ns_sum"]
+        ]
+    )
+
+
+def _path(modules: str | None) -> Path:
+    return tuple(module for module in (modules or "").split("/") if module and not _WRAPPER.fullmatch(_class(module)))
+
+
+def _class(module: str) -> str:
+    return module.rpartition("_")[0] or module
+
+
+def _places(paths: Sequence[Path]) -> list[_Place]:
+    """Of paths in the order in which they first ran."""
+    parents: dict[str, Path] = {}
+    whole = []
+    for path in paths:
+        # A module that runs again for a checkpoint is called from the backward pass, without those around it.
+        whole.append(parents.get(path[0], ()) + path if path else path)
+        for depth, module in enumerate(whole[-1]):
+            parents.setdefault(module, whole[-1][:depth])
+    layers = _layers(whole)
+    towers: dict[Path, dict[str, int]] = defaultdict(dict)  # by the modules around it: the index of each layer
+    found = []
+    for path in whole:
+        depth = next((depth for depth in range(len(path)) if path[: depth + 1] in layers), None)
+        if depth is not None:
+            indices = towers[path[:depth]]
+            indices.setdefault(path[depth], len(indices))
+        found.append(depth)
+    names = _tower_names(list(towers))
+    return [
+        _Place()
+        if depth is None
+        else _Place(names[path[:depth]], towers[path[:depth]][path[depth]], _part(path, depth))
+        for path, depth in zip(whole, found, strict=True)
+    ]
+
+
+def _layers(paths: Sequence[Path]) -> set[Path]:
+    """Sibling modules that are named like layers. If there are none, those of one class that hold other modules."""
+    modules = {path[:length] for path in paths for length in range(1, len(path) + 1)}
+    named = {module: module[:-1] for module in modules if _NAMED_LAYER.search(_class(module[-1]))}
+    holders = {module[:-1]: (*module[:-2], _class(module[-2])) for module in modules if len(module) > 1}
+    return _with_siblings(named) or _with_siblings(holders)
+
+
+def _with_siblings(families: dict[Path, Path]) -> set[Path]:
+    sizes = Counter(families.values())
+    return {module for module, family in families.items() if sizes[family] > 1}
+
+
+def _tower_names(towers: Sequence[Path]) -> dict[Path, str]:
+    """Their classes, as vLLM's towers are named. An encoder and a decoder of one class are `Stack` and `Stack#2`."""
+    seen, names = Counter[str](), {}
+    for tower in towers:
+        name = ".".join(map(_class, tower)) or "layers"
+        seen[name] += 1
+        names[tower] = name if seen[name] == 1 else f"{name}#{seen[name]}"
+    return names
+
+
+def _part(path: Path, depth: int) -> str:
+    return role(".".join([*map(_class, path[depth + 1 :]), "weight"]), in_layer=True)[0]
