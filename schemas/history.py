@@ -19,7 +19,7 @@ _MEASUREMENT = (
         "string",
         "`step_ns`, `allreduce_mean_ns`, `allreduce_within_cv`, `kernel_mean_ns`, `compute_mean_ns`, "
         "`step_part_ns` and `operator_ns` (both per step and GPU), "
-        "`busbw_gbps` or `model_bytes`.",
+        "`step_flops`, `busbw_gbps` or `model_bytes`.",
     ),
     Column("subject", "string", "The kernel, step part or operator, or the benchmark and its size; else null."),
     Column("value", "double", "The run's figure, in the unit that ends `metric`."),

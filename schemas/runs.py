@@ -2,7 +2,6 @@
 
 from .common import DEVICE, GPU_NAME, GPU_UUID, JOB, MODEL, NODE, PCI_BUS_ID, PID, POD, RANK, REPORT_ID, RUN_ID
 from .declare import Column, Table
-from .outcomes import SPEEDS
 
 FORMAT = Column("format", "string", "The report's format, told from its content.")
 URI = Column("uri", "string", "Where the file was found.")
@@ -94,7 +93,21 @@ RUNS = Table(
             "Its format, then short hashes of its five largest kernels or commonest recorded calls. Runs of one "
             "program share most of them.",
         ),
-        *SPEEDS,
+        Column(
+            "tokens_per_second",
+            "double",
+            "Tokens that the whole job trains on in a second: the median of what its log states. A figure for one GPU "
+            "counts only where the number of GPUs is stated too. For llm-lab, the tokens streamed after the first.",
+        ),
+        Column(
+            "tflops_per_gpu",
+            "double",
+            "10^12 operations a second on each GPU: the median of what the log states, else `step_flops` over the "
+            "step's time.",
+        ),
+        Column("mfu", "double", "Model FLOPs utilisation: as logged, else that rate as a fraction of the 16-bit peak."),
+        Column("step_flops", "double", "Operations of one GPU in the mean step, from a trace's shapes."),
+        Column("first_token_ns", "int64", "From the start of a request to its first streamed token."),
     ),
 )
 

@@ -64,6 +64,12 @@ RANK_SKEW = Table(
             "For a straggler: the share of the step that its repair would recover, once no other straggler hides it.",
         ),
         Column("recoverable_gpus", "double", "`recoverable_share` times the job's GPUs: GPU-hours per hour."),
+        Column("work_ratio", "double", "Its products' operations over the median peer's. Traces with shapes only."),
+        Column(
+            "has_more_work",
+            "bool",
+            "For a straggler with `slow_kernels`: `work_ratio` explains them, so the job is at fault and not the node.",
+        ),
     ),
 )
 VERDICTS = replace(RANK_SKEW, name="verdicts", is_internal=True)  # `rank_skew` before its stragglers have their prices

@@ -66,6 +66,7 @@ WITH kernels AS (
     QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY ns DESC, operator) <= {TOP_KERNELS}
 ), metrics (run_id, metric, subject, value, basis) AS (
     SELECT run_id, 'step_ns', NULL::VARCHAR, step_ns::DOUBLE, 'exact' FROM runs
+    UNION ALL SELECT run_id, 'step_flops', NULL, step_flops, 'exact' FROM runs
     UNION ALL SELECT run_id, 'allreduce_mean_ns', NULL, mean_ns, basis FROM allreduce_variance
     UNION ALL SELECT run_id, 'allreduce_within_cv', NULL, within_cv, basis FROM allreduce_variance
     UNION ALL SELECT run_id, 'kernel_mean_ns', kernel, ratio(total_ns, launches), basis FROM top_kernels
@@ -90,4 +91,4 @@ def run_metrics(*tables: pa.Table) -> pa.Table:
     return RUN_METRICS.conform(sql(_METRICS, **dict(zip(_INPUTS, tables, strict=True))))
 
 
-DERIVATION = Derivation("run_metrics", "run", _INPUTS, (RUN_METRICS,), run_metrics, version=3)
+DERIVATION = Derivation("run_metrics", "run", _INPUTS, (RUN_METRICS,), run_metrics, version=4)

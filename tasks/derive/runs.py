@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from ...schemas.outcomes import LOGGED_SPEEDS
 from ...schemas.runs import BALANCE, RUNS, STATED_RUNS
+from ...schemas.work import GPU_WORK
 from ..sql import sql
 from .derivation import Derivation
 from .steps.means import MEAN_STEPS
@@ -39,6 +40,15 @@ WITH kernels AS (
     FROM (FROM work QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY preference, weight DESC, name) <= 5
         AND preference = min(preference) OVER (PARTITION BY run_id))
     GROUP BY run_id
+), measured_speeds AS (
+    SELECT run_id, stable_sum(COLUMNS('flops$|^mfu$')) / count(COLUMNS('flops$|^mfu$')) FROM gpu_work GROUP BY run_id
+), requests AS (
+    SELECT run_id, min(arrival_ns) FILTER (token_index = 0) AS first_token_ns,
+        1e9 * ratio(count(interval_ns), sum(interval_ns)) AS tokens_per_second
+    FROM token_times GROUP BY run_id, report_id
+), streams AS (
+    SELECT run_id, median(first_token_ns)::BIGINT AS first_token_ns, median(tokens_per_second) AS tokens_per_second
+    FROM requests GROUP BY run_id
 ), mean_steps AS ({MEAN_STEPS})
 SELECT runs.* REPLACE (
     kernels.launches::BIGINT AS launches,
@@ -46,9 +56,11 @@ SELECT runs.* REPLACE (
     kernels.comm_ns::BIGINT AS comm_ns,
     kernels.basis AS basis,
     coalesce(verdicts.step_ns::BIGINT, runs.step_ns, logged_speeds.step_ns) AS step_ns,
-    logged_speeds.tokens_per_second AS tokens_per_second,
-    logged_speeds.tflops_per_gpu AS tflops_per_gpu,
-    logged_speeds.mfu AS mfu,
+    coalesce(logged_speeds.tokens_per_second, streams.tokens_per_second) AS tokens_per_second,
+    streams.first_token_ns AS first_token_ns,
+    coalesce(logged_speeds.tflops_per_gpu, measured_speeds.tflops) AS tflops_per_gpu,
+    coalesce(logged_speeds.mfu, measured_speeds.mfu) AS mfu,
+    measured_speeds.per_step_flops AS step_flops,
     balance.balanced_step_ns AS balanced_step_ns,
     balance.imbalance_cause AS imbalance_cause,
     verdicts.straggler_count::BIGINT AS straggler_count,
@@ -62,12 +74,23 @@ SELECT runs.* REPLACE (
 FROM runs LEFT JOIN kernels USING (run_id, is_replayed) LEFT JOIN verdicts USING (run_id)
     LEFT JOIN mean_steps USING (run_id) LEFT JOIN balance USING (run_id) LEFT JOIN logs USING (run_id)
     LEFT JOIN signatures USING (run_id) LEFT JOIN logged_speeds USING (run_id)
+    LEFT JOIN measured_speeds USING (run_id) LEFT JOIN streams USING (run_id)
 """
-_INPUTS = ("kernel_stats", "rank_skew", "steps", "logged_steps", "recorded_calls", BALANCE.name, LOGGED_SPEEDS.name)
+_INPUTS = (
+    "kernel_stats",
+    "rank_skew",
+    "steps",
+    "logged_steps",
+    "recorded_calls",
+    "token_times",
+    BALANCE.name,
+    LOGGED_SPEEDS.name,
+    GPU_WORK.name,
+)
 
 
 def with_headlines(runs: pa.Table, *inputs: pa.Table) -> pa.Table:
     return RUNS.conform(sql(_HEADLINES, runs=runs, **dict(zip(_INPUTS, inputs, strict=True))))
 
 
-DERIVATION = Derivation("runs", "run", (STATED_RUNS, *_INPUTS), (RUNS,), with_headlines, version=4)
+DERIVATION = Derivation("runs", "run", (STATED_RUNS, *_INPUTS), (RUNS,), with_headlines, version=5)

@@ -10,6 +10,7 @@ from .collectives import allreduce_variance
 from .derivation import Derivation, Tables
 from .skew import VERSION, skew_tables, with_call_variance
 from .unprofiled_skew import with_unprofiled
+from .work.comparison import with_work
 
 _UNPROFILED = ("unprofiled_skew", "sampled_variance")
 _TIMELINES = [facts.name for facts in timelines.FACTS]
@@ -23,9 +24,11 @@ def _compare_ranks(
     return tables | {ALLREDUCE_VARIANCE.name: variance}
 
 
-def _with_other_evidence(skew: pa.Table, variance: pa.Table, *profiles: pa.Table, thresholds: Thresholds) -> Tables:
+def _with_other_evidence(
+    skew: pa.Table, variance: pa.Table, gpu_work: pa.Table, *profiles: pa.Table, thresholds: Thresholds
+) -> Tables:
     tables = _compare_ranks(*profiles, thresholds=thresholds)
-    tables[VERDICTS.name] = tables.pop(RANK_SKEW.name)
+    tables[VERDICTS.name] = with_work(tables.pop(RANK_SKEW.name), gpu_work, thresholds)
     others = {VERDICTS.name: skew, ALLREDUCE_VARIANCE.name: variance}
     return tables | {name: with_unprofiled(tables[name], rows) for name, rows in others.items()}
 
@@ -33,7 +36,7 @@ def _with_other_evidence(skew: pa.Table, variance: pa.Table, *profiles: pa.Table
 DERIVATION = Derivation(
     "stragglers",
     "run",
-    (*_UNPROFILED, "ranks", "process_kernel_times", "graph_skew", "collective_stats", *_TIMELINES),
+    (*_UNPROFILED, "gpu_work", "ranks", "process_kernel_times", "graph_skew", "collective_stats", *_TIMELINES),
     (VERDICTS, KERNEL_SKEW, timelines.COLLECTIVE_CALLS, ALLREDUCE_VARIANCE),
     _with_other_evidence,
     version=VERSION,

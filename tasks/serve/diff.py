@@ -1,4 +1,4 @@
-"""What changed between two runs: their settings, then their time by step part, category, operator and kernel."""
+"""What changed between two runs: their settings, their work, and time by step part, category, operator and kernel."""
 
 import json
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ..derive.steps.means import MEAN_STEPS
+from ..derive.work.comparison import work_verdict
 from ..display import duration, printable
 from ..sql import sql
 from ..storage.store import Store
@@ -24,8 +25,8 @@ _ROWS_SHOWN, _NAME_CELLS = 12, 72
 
 _PER_GPU = """
 SELECT {operator} AS operator, kernel, category,
-    {time} / (SELECT count(DISTINCT (report_id, rank, pid, device)) FROM own WHERE {time} IS NOT NULL) AS ns
-FROM own WHERE {time} > 0
+    {time} / (SELECT count(DISTINCT (report_id, rank, pid, device)) FROM kernels WHERE {time} IS NOT NULL) AS ns
+FROM kernels WHERE {time} > 0
 """
 _CHANGES = """
 WITH times AS (
@@ -76,7 +77,7 @@ def run_tables(store: Store, run: Row) -> RunTables:
     with blaming_files(store):
         database = open_database(store, [str(run["run_date"])], needed=_TABLES)
         rows = (database.sql(f"FROM {name} WHERE run_id = ?", params=[run["run_id"]]) for name in _TABLES)
-        return RunTables(*(own.to_arrow_table() for own in rows))
+        return RunTables(*(found.to_arrow_table() for found in rows))
 
 
 def changes(a: RunTables, b: RunTables) -> pa.Table:
@@ -85,8 +86,8 @@ def changes(a: RunTables, b: RunTables) -> pa.Table:
     has_operators, per = bool(a.operator_kernels and b.operator_kernels), "step" if all(means) else "capture"
     time = "per_step_ns" if per == "step" else "total_ns"
     query = _PER_GPU.format(time=time, operator="operator" if has_operators else "NULL::VARCHAR")
-    before, after = (sql(query, own=run.operator_kernels if has_operators else run.kernel_stats) for run in (a, b))
-    timed = [*_step_changes(*means), *sql(_CHANGES, a=before, b=after).to_pylist()]
+    before, after = (sql(query, kernels=run.operator_kernels if has_operators else run.kernel_stats) for run in (a, b))
+    timed = [*_work_change((a, b), means), *_step_changes(*means), *sql(_CHANGES, a=before, b=after).to_pylist()]
     return pa.Table.from_pylist([*_setting_changes(a, b), *(row | {"per": per} for row in timed)], _SCHEMA)
 
 
@@ -99,9 +100,17 @@ def _setting_changes(*runs: RunTables) -> Iterator[Row]:
         for row in run.runs.to_pylist()
     )
     for name in a | b:
-        values = {side: str(own[name]) for side, own in (("a", a), ("b", b)) if own.get(name) is not None}
+        values = {side: str(stated[name]) for side, stated in (("a", a), ("b", b)) if stated.get(name) is not None}
         if values.get("a") != values.get("b"):
             yield {"section": "setting", "name": name, **values}
+
+
+def _work_change(runs: tuple[RunTables, RunTables], mean_steps: list[Row]) -> Iterator[Row]:
+    before, after = (run.runs["step_flops"][0].as_py() for run in runs)
+    if before and after:
+        before_ns, after_ns = (max(step["duration_ns"], step["span_ns"]) for step in mean_steps)
+        verdict = work_verdict(after / before, after_ns / before_ns)
+        yield {"section": "work", "name": "step_flops", "status": verdict, "a": f"{before:.0f}", "b": f"{after:.0f}"}
 
 
 def _step_changes(a: Row, b: Row) -> Iterator[Row]:
@@ -116,13 +125,16 @@ def change_lines(table: pa.Table) -> Iterator[str]:
     rows = table.to_pylist()
     for row in (row for row in rows if row["section"] == "setting"):
         yield printable(f"{row['name']}: {row['a'] or 'not stated'} -> {row['b'] or 'not stated'}")
+    for row in (row for row in rows if row["section"] == "work"):
+        before, after = (f"{float(row[side]) / 1e9:,.1f}" for side in "ab")
+        yield f"B does {row['status']}: {before} -> {after} GFLOP per GPU and step."
     if any(row["per"] == "capture" for row in rows):
         yield "A run has no steps with times, so these are whole captures, which may differ in length."
     for section, title in _TITLES.items():
-        if own := [row for row in rows if row["section"] == section]:
-            yield f"\n{'A':>10} {'B':>10} {'change':>10}  {title}, per GPU and {own[0]['per']}"
-            yield from (line for row in own[:_ROWS_SHOWN] for line in _lines_of(row))
-            if hidden := own[_ROWS_SHOWN:]:
+        if listed := [row for row in rows if row["section"] == section]:
+            yield f"\n{'A':>10} {'B':>10} {'change':>10}  {title}, per GPU and {listed[0]['per']}"
+            yield from (line for row in listed[:_ROWS_SHOWN] for line in _lines_of(row))
+            if hidden := listed[_ROWS_SHOWN:]:
                 rest = _signed(sum(row["change_ns"] for row in hidden))
                 yield f"{'':22}{rest}  {len(hidden):,} more: see --format csv"
 
@@ -138,7 +150,7 @@ def _lines_of(row: Row) -> Iterator[str]:
 
 
 def _signed(nanoseconds: int) -> str:
-    return f"{'+' * (nanoseconds > 0) + duration(nanoseconds):>10}"
+    return f"{('+' if nanoseconds > 0 else '') + duration(nanoseconds):>10}"
 
 
 def _short(name: str) -> str:

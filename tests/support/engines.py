@@ -22,6 +22,7 @@ _scratch = tempfile.TemporaryDirectory(prefix="fleetprof-tables-")
 def every_table():
     formats = ("ncu", "nsys_stats", "llm_lab", "inductor_ledger", "vllm_layerwise", "kernel_log")
     nights = sorted(EXAMPLES.iterdir())[1:7]
+    formats += ("kineto/shapes_and_modules.json",)
     ingest([*nights, *(ROOT / "tests" / "fixtures" / name for name in formats)], _scratch.name)
     return Path(_scratch.name).resolve()
 

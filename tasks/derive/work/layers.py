@@ -1,13 +1,14 @@
 """Finds a model's layers among the modules of a trace, and gives each its GPU time and operations."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ...readers.columns import Numbering
 from ...readers.tensors import role
 
 _NAMED_LAYER = re.compile(r"(Layer|Block)(\dD|V\d)?$")
@@ -38,7 +39,8 @@ def layer_times(
         [("launched_ns", "min"), ("gpu_ns", "sum"), ("flops", "sum")]
     )
     sums = sums.sort_by([("is_backward", "ascending"), ("launched_ns_min", "ascending")])
-    places = _places([_path(module) for module in sums["module"].to_pylist()])
+    paths = list(_from_the_root(map(_path, sums["module"].to_pylist())))
+    places = list(_places(paths))
     if not any(place.tower for place in places):
         return None
     return pa.Table.from_pylist(
@@ -60,31 +62,34 @@ def _class(module: str) -> str:
     return module.rpartition("_")[0] or module
 
 
-def _places(paths: Sequence[Path]) -> list[_Place]:
+def _places(paths: Sequence[Path]) -> Iterator[_Place]:
     """Of paths in the order in which they first ran."""
-    parents: dict[str, Path] = {}
-    whole = []
+    layers = _layers(paths)
+    towers: dict[Path, tuple[str, Numbering]] = {}  # by the modules around it: its name, and each layer's index
+    named_alike = Counter[str]()
     for path in paths:
-        # A module that runs again for a checkpoint is called from the backward pass, without those around it.
-        whole.append(parents.get(path[0], ()) + path if path else path)
-        for depth, module in enumerate(whole[-1]):
-            parents.setdefault(module, whole[-1][:depth])
-    layers = _layers(whole)
-    towers: dict[Path, dict[str, int]] = defaultdict(dict)  # by the modules around it: the index of each layer
-    found = []
-    for path in whole:
         depth = next((depth for depth in range(len(path)) if path[: depth + 1] in layers), None)
-        if depth is not None:
-            indices = towers[path[:depth]]
-            indices.setdefault(path[depth], len(indices))
-        found.append(depth)
-    names = _tower_names(list(towers))
-    return [
-        _Place()
-        if depth is None
-        else _Place(names[path[:depth]], towers[path[:depth]][path[depth]], _part(path, depth))
-        for path, depth in zip(whole, found, strict=True)
-    ]
+        if depth is None:
+            yield _Place()
+            continue
+        around, layer, inside = path[:depth], path[depth], path[depth + 1 :]
+        if around not in towers:
+            # An encoder and a decoder of one class are `Stack` and `Stack#2`.
+            name = ".".join(map(_class, around)) or "layers"
+            named_alike[name] += 1
+            towers[around] = name if named_alike[name] == 1 else f"{name}#{named_alike[name]}", Numbering()
+        tower, indices = towers[around]
+        yield _Place(tower, indices[layer], role(".".join([*map(_class, inside), "weight"]), in_layer=True)[0])
+
+
+def _from_the_root(paths: Iterable[Path]) -> Iterator[Path]:
+    """A module that runs again for a checkpoint is called from the backward pass, without those around it."""
+    ancestors: dict[str, Path] = {}
+    for path in paths:
+        whole = ancestors.get(path[0], ()) + path if path else path
+        for depth, module in enumerate(whole):
+            ancestors.setdefault(module, whole[:depth])
+        yield whole
 
 
 def _layers(paths: Sequence[Path]) -> set[Path]:
@@ -98,17 +103,3 @@ def _layers(paths: Sequence[Path]) -> set[Path]:
 def _with_siblings(families: dict[Path, Path]) -> set[Path]:
     sizes = Counter(families.values())
     return {module for module, family in families.items() if sizes[family] > 1}
-
-
-def _tower_names(towers: Sequence[Path]) -> dict[Path, str]:
-    """Their classes, as vLLM's towers are named. An encoder and a decoder of one class are `Stack` and `Stack#2`."""
-    seen, names = Counter[str](), {}
-    for tower in towers:
-        name = ".".join(map(_class, tower)) or "layers"
-        seen[name] += 1
-        names[tower] = name if seen[name] == 1 else f"{name}#{seen[name]}"
-    return names
-
-
-def _part(path: Path, depth: int) -> str:
-    return role(".".join([*map(_class, path[depth + 1 :]), "weight"]), in_layer=True)[0]

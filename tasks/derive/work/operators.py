@@ -80,7 +80,8 @@ WITH times AS (
     SELECT {_CONTEXT}, stable_sum(per_step_flops) AS per_step_flops, stable_sum(flops) AS flops, sum(calls) AS calls,
         max(step_ns) AS step_ns, max(unmarked_ns) AS unmarked_ns
     FROM (FROM operators UNION ALL BY NAME FROM times) GROUP BY ALL
-    HAVING stable_sum(counted_step_ns) >= {_LEAST_COUNTED_SHARE} * stable_sum(greatest(counted_step_ns, product_step_ns))
+    HAVING stable_sum(counted_step_ns)
+        >= {_LEAST_COUNTED_SHARE} * stable_sum(greatest(counted_step_ns, product_step_ns))
 )
 SELECT {_CONTEXT}, per_step_flops, flops / calls AS per_call_flops,
     coalesce(ratio(per_step_flops, step_ns), ratio(flops, unmarked_ns)) / 1000 AS tflops, tflops / peak_tflops AS mfu

@@ -36,7 +36,9 @@ def product_times(
     group = group.to_numpy()
     call_ns = _call_times(kernels, copies)[calls["operator_call"]]
     share = np.zeros(len(main)) if step_share is None else step_share[main]
-    counts, total_ns, step_calls, step_ns = (np.bincount(group, sums) for sums in (None, call_ns, share, share * call_ns))
+    counts, total_ns, step_calls, step_ns = (
+        np.bincount(group, sums) for sums in (None, call_ns, share, share * call_ns)
+    )
     rows, call_flops = [], np.zeros(len(firsts))
     for index, call in enumerate(calls.take(firsts).to_pylist()):
         operator, kernel, work = call["operator"], call["kernel"], work_of(call["operator"], call["inputs"])

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from ....display import duration, job_title, percent, shortened
 from ...derivation import Narrowing
 from ...regressions import BASELINE_RUNS, is_still_worse, worsening
+from ...work.comparison import work_verdict
 from ..detector import Detector
 from ..episodes import cleared_after
 from ..evidence import HEALTHY_RUNS_TO_CLOSE, Episode, History, Pass, Row, Symptom
@@ -32,6 +33,7 @@ Track = tuple[str, str | None]  # a metric and its subject
 Flags = Mapping[Track, Row]  # rows of `regressions`
 _STEP: Track = ("step_ns", None)
 _COMPUTE: Track = ("compute_mean_ns", None)
+_WORK: Track = ("step_flops", None)
 
 
 @dataclass
@@ -59,6 +61,7 @@ class _Run:
 
 class Regression(Detector):
     kind = "regression"
+    version = 2
     history_inputs = MappingProxyType({"regressions": None, "run_metrics": Narrowing("series", ["regressions"])})
 
     def evidence(self, history: History) -> Iterator[Symptom]:
@@ -185,6 +188,8 @@ def _symptom(run: _Run, before: _Run, flag: Row) -> Symptom:
         detail = f"{_METRICS[metric]} is up {percent(change)}"
     else:
         detail = f"{_METRICS[metric]} is up {percent(change)}, from {duration(baseline)} to {duration(value)}"
+    if _WORK in run.values and _WORK in before.values:
+        detail += f" ({work_verdict(run.values[_WORK] / before.values[_WORK], 1 + change)})"
     cause = shortened(subject, 100) if subject else metric != "allreduce_mean_ns" and _what_grew(run, before)
     weight = {"step_ns": 1.0, "compute_mean_ns": 1.0, "kernel_mean_ns": run.shares[metric, subject]}.get(metric)
     return Symptom(

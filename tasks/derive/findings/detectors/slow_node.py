@@ -11,9 +11,11 @@ from ..evidence import Episode, History
 _RUNS_TO_CONFIRM = 3
 _DAYS_TO_CONFIRM = 2
 CAUSES = {"slow_kernels": ": its kernels run slowly", "late_host": ": its host launches work late"}
+MORE_WORK = "more_work"
 
-VERDICTS = """
-SELECT run_id, job, node, rank, is_straggler AS is_bad, cause AS detail,
+VERDICTS = f"""
+SELECT run_id, job, node, rank, is_straggler AS is_bad, has_more_work,
+    if(has_more_work, '{MORE_WORK}', cause) AS detail, work_ratio AS ratio,
     coalesce(recoverable_share, late_share) AS lost_share,
     -- Where each rank is shown only its own GPU, all of them are number 0.
     if(max(device) OVER (PARTITION BY run_id) > 0, device::VARCHAR, NULL) AS number,
@@ -23,7 +25,11 @@ SELECT run_id, job, node, rank, is_straggler AS is_bad, cause AS detail,
     (method IS DISTINCT FROM 'summary' OR cause = 'slow_kernels')::INTEGER AS observations
 FROM rank_skew
 """
-_STRAGGLERS = f"SELECT * EXCLUDE (number, names), node AS subject, names AS tested FROM ({VERDICTS})"
+# A rank that was late with more work neither accuses its node nor clears it.
+_STRAGGLERS = f"""
+SELECT * EXCLUDE (number, names, has_more_work), node AS subject, names AS tested
+FROM ({VERDICTS}) WHERE has_more_work IS NOT TRUE
+"""
 
 
 def _bandwidth(hosts: str) -> str:

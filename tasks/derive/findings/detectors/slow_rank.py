@@ -3,7 +3,7 @@
 from ....display import counted, job_title, listed
 from ..detector import Check, Detector
 from ..evidence import Episode, History, Symptom
-from .slow_node import CAUSES, VERDICTS
+from .slow_node import CAUSES, MORE_WORK, VERDICTS
 
 _ADVICE = {
     "slow_kernels": "Its kernels take longer than its peers': compare its batches and shapes, then its GPU's clocks.",
@@ -18,12 +18,13 @@ class SlowRank(Detector):
             "late_rank",
             "measured",
             ["rank_skew"],
-            f"SELECT * EXCLUDE (number, names, gpu), job AS subject FROM ({VERDICTS})",
+            f"SELECT * EXCLUDE (number, names, gpu, has_more_work), job AS subject FROM ({VERDICTS})",
         ),
     )
 
     def evidence(self, history: History) -> list[Symptom]:
-        return [symptom for symptom in history.symptoms("late_rank") if symptom.node is None]
+        late = history.symptoms("late_rank")
+        return [symptom for symptom in late if symptom.node is None and symptom.detail != MORE_WORK]
 
     def headline(self, episode: Episode) -> str:
         ranks = sorted({symptom.rank or 0 for symptom in episode.symptoms})

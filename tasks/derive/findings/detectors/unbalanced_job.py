@@ -1,14 +1,15 @@
-"""A job whose work is uneven: the same rank is late on any node, or its stages or batches differ."""
+"""A job whose work is uneven: a rank has more to do or is late on any node, or its stages or batches differ."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ....display import job_title, listed
+from ....display import job_title, listed, percent
 from ....groups import grouped
 from ..detector import Check, Detector
 from ..episodes import cleared_after, episodes_of
 from ..evidence import Episode, History, Pass, Symptom
+from .slow_node import MORE_WORK
 
 _UNBALANCED = 1.1  # of the balanced step
 _RATE_SLACK = 0.2  # by which a rank may be late less surely than its nodes, and still be taken for the cause
@@ -25,6 +26,7 @@ FROM runs WHERE balanced_step_ns > 0
 
 class UnbalancedJob(Detector):
     kind = "unbalanced_job"
+    version = 2
     checks = (Check("imbalance", "measured", ["runs"], _IMBALANCE),)
 
     def evidence(self, history: History) -> Iterator[Symptom]:
@@ -32,13 +34,18 @@ class UnbalancedJob(Detector):
         following = history.once(ranks_that_follow_their_job)
         # A late rank is a symptom of its node, or of its job where it has no node.
         for symptom in history.symptoms("straggler", "late_rank"):
-            if (symptom.run_id, symptom.rank) in following and symptom.subject == (symptom.node or symptom.job):
+            if symptom.detail == MORE_WORK:
+                yield symptom
+            elif (symptom.run_id, symptom.rank) in following and symptom.subject == (symptom.node or symptom.job):
                 yield symptom.explained_as(subject=symptom.job, cleared_by="late_rank", tested=None, gpu=None)
 
     def headline(self, episode: Episode) -> str:
         ranks = sorted({symptom.rank for symptom in episode.symptoms if symptom.rank is not None})
-        if not ranks:
-            how = episode.last.detail
+        if loaded := [symptom for symptom in episode.symptoms if symptom.detail == MORE_WORK]:
+            excess = percent((loaded[-1].ratio or 1) - 1)
+            how = f"its rank {loaded[-1].rank} is late because it has {excess} more work than its peers"
+        elif not ranks:
+            how = str(episode.last.detail)
         elif len(ranks) == 1:
             how = f"its rank {ranks[0]} is late on whichever node it runs"
         else:
@@ -54,7 +61,8 @@ def ranks_that_follow_their_job(history: History) -> set[tuple[str | None, int |
     on_node = defaultdict(list)
     for symptom in history.symptoms("straggler"):
         on_node[symptom.cluster, symptom.node].append(symptom)
-    return {
+    with_more_work = {(s.run_id, s.rank) for s in history.symptoms("late_rank") if s.detail == MORE_WORK}
+    return with_more_work | {
         (symptom.run_id, symptom.rank)
         for of_job in grouped(history.symptoms("late_rank"), lambda symptom: (symptom.cluster, symptom.subject))
         for streak, runs_on_time in _streaks(of_job, history)

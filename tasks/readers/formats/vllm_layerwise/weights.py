@@ -19,13 +19,13 @@ def model_tensors(tree: Tree) -> list[Tensor]:
     layers = (node for node in tree.nodes if node.layer and node.layer.position == node.position)
     towers = {ancestor for node in layers for ancestor in _above(node)}
     for node in _trusted_modules(tree):
-        layer, parent, own_name = node.layer, node.parent, node.class_name
-        call = calls[parent, own_name] = calls.get((parent, own_name), 0) + 1
+        layer, parent, label = node.layer, node.parent, node.class_name
+        call = calls[parent, label] = calls.get((parent, label), 0) + 1
         if layer and layer.position == node.position:
-            own_name = f"{own_name}.{layer.index}"
+            label = f"{label}.{layer.index}"
         elif call > 1 and parent and node not in towers:
-            own_name = f"{own_name}#{call}"  # Siblings of one class are different modules, such as a layer's two norms.
-        names[node] = f"{names[parent]}.{own_name}" if parent else own_name
+            label = f"{label}#{call}"  # Siblings of one class are different modules, such as a layer's two norms.
+        names[node] = f"{names[parent]}.{label}" if parent else label
         tower, index = (layer.tower, layer.index) if layer else (None, None)
         for name, dtype, shape, size in _parameters(node.name):
             component, is_expert = role(f"{_owner(node)}.{name}", layer is not None)
