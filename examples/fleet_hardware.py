@@ -2,6 +2,8 @@
 
 from datetime import UTC, date, datetime, time, timedelta
 
+from fleet_allocations import records
+
 from support.hardware import SACCT_HEADER, allocation, rocpd, rocpd_process, snapshot, xid_line
 from support.simulator_traces import GPU_NAME
 
@@ -30,7 +32,7 @@ def scheduler(night):
 
     before = night.day - timedelta(1)
     ended = pretrain(before, "COMPLETED", f"{before}T21:00:00", 20) if before >= FIRST_NIGHT else ""
-    yield "sacct.txt", SACCT_HEADER + ended + pretrain(night.day, "RUNNING", "Unknown", 5)
+    yield "sacct.txt", SACCT_HEADER + ended + records(before) + pretrain(night.day, "RUNNING", "Unknown", 5)
 
 
 def hardware(night):

@@ -12,6 +12,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE), str(HERE.parent / "tests")]  # the simulator, and the printers of each format
 
+from fleet_allocations import scheduled_jobs  # noqa: E402
 from fleet_hardware import hardware  # noqa: E402
 from fleet_logs import distill  # noqa: E402
 
@@ -141,7 +142,7 @@ def write_fleet(folder, nights=12, degrades_from=6, regresses_on=9):
         decay = (number - degrades_from) / (nights - degrades_from - 1)
         slowdown = 1.2 + 0.25 * decay if decay >= 0 else 1
         night = Night(FIRST_NIGHT + timedelta(number), slowdown, number >= regresses_on, random.Random(number))
-        for job in (pretrain, finetune, ranker, serving, health_checks, hardware, distill):
+        for job in (pretrain, finetune, ranker, serving, health_checks, hardware, distill, scheduled_jobs):
             for name, content in job(night):
                 path = folder / night.day.isoformat() / name
                 path.parent.mkdir(parents=True, exist_ok=True)

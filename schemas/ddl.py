@@ -4,14 +4,17 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .declare import PERIOD, RUN_DATE, Column, Kind, Table
+from .declare import PERIOD, RECORD_DATE, RUN_DATE, Column, Kind, Table
 from .tables import TABLES
 
 _ATHENA_COMMENT_LENGTH = 255  # Glue's limit
 _TYPES: dict[Kind, str] = {"int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "date": "DATE"}
 # With these, Athena finds each night's partition by itself, and that of a dataset's first finding.
 _PROJECTIONS = {
-    RUN_DATE: {"type": "date", "format": "yyyy-MM-dd", "range": "2020-01-01,NOW+1DAYS"},
+    **{
+        day: {"type": "date", "format": "yyyy-MM-dd", "range": "2020-01-01,NOW+1DAYS"}
+        for day in (RUN_DATE, RECORD_DATE)
+    },
     PERIOD: {"type": "enum", "values": "all"},
 }
 

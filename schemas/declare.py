@@ -40,6 +40,7 @@ class Column:
 
 
 RUN_DATE = Column("run_date", "date", "UTC date of the run. A partition column: it is in the folder's name only.")
+RECORD_DATE = Column("record_date", "date", "Date of the scheduler's dump that the row is from. A partition column.")
 MODEL_KEY = Column("model_key", "string", "The model's name, made safe for a path. A partition column.")
 PERIOD = Column("period", "string", "Always `all`: the table spans all dates. A partition column.")
 

@@ -1,7 +1,7 @@
 """What to fix, and the evidence for it."""
 
 from .common import CLUSTER, JOB, NODE, RANK, REPORT_ID, RUN_ID, TEAM
-from .declare import PERIOD, RUN_DATE, Column, Table
+from .declare import PERIOD, RECORD_DATE, RUN_DATE, Column, Table
 
 FINDING_ID = Column("finding_id", "string", "Identifies the episode; the same in every rerun.")
 SUBJECT = Column("subject", "string", "The node, job, cluster, software or source that it is about.")
@@ -32,6 +32,8 @@ SYMPTOMS = Table(
         Column("lost_share", "double", "The share of the job's step that it costs."),
         Column("is_shared", "bool", "Other nodes took part, and any of them may be the one at fault."),
         STRENGTH,
+        Column("lost_gpu_hours", "double", "What it costs, where that is no share of a run."),
+        Column("owner", "string", "The scheduler's user, where it is about an allocation."),
         Column("ratio", "double", "For a slow benchmark: its bandwidth over that of like runs."),
         _SEEN_ON,
         Column("seen_at", "timestamp", "When it happened, where the content says."),
@@ -109,6 +111,7 @@ FINDING_RUNS = Table(
         Column("evidence_date", "date", "The run's date."),
         RANK.meaning("The rank that it is about."),
         Column("lost_share", "double", "The share of that run's step that it costs."),
+        RECORD_DATE.meaning("Where it has such a share: the `record_date` of the run's rows in `gpu_hours`."),
     ),
     partition=PERIOD,
     owners=(),

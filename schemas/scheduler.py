@@ -3,23 +3,33 @@
 from .common import REPORT_ID, RUN_ID, Facts
 from .declare import Column, Table
 
+ALLOCATION_ID = Column("allocation_id", "string", "Identifies one start of one job in one cluster.")
+SCHEDULER_ID = Column("scheduler_id", "string", "The job's id: `4812345`, or `4812345_7` for an array's task.")
+USER_NAME = Column("user_name", "string", "Who submitted it.")
+STATE = Column("state", "string", "One word, such as `PENDING`, `RUNNING`, `COMPLETED`, `FAILED` or `NODE_FAIL`.")
+GPU_COUNT = Column("gpu_count", "int64", "GPUs that it was given, on all nodes together.")
+STARTED_AT = Column(
+    "started_at", "timestamp", "Null if it has not started. A time with no zone is read in its source's `timezone`."
+)
+ELAPSED_NS = Column("elapsed_ns", "int64", "How long it ran, or had run when the record was taken.")
+
 _ALLOCATION = (
-    Column("scheduler_id", "string", "The job's id: `4812345`, or `4812345_7` for an array's task."),
+    SCHEDULER_ID,
     Column("raw_id", "string", "Its plain number, which differs for an array's task. Paths may hold either id."),
     Column("job_name", "string", "The name that it was submitted under."),
-    Column("user_name", "string", "Who submitted it."),
+    USER_NAME,
     Column("account", "string", "The account that it is charged to."),
     Column("cluster", "string", "The cluster, as the scheduler names it."),
     Column("partition_name", "string", "The scheduler's partition."),
-    Column("state", "string", "One word, such as `PENDING`, `RUNNING`, `COMPLETED`, `FAILED` or `NODE_FAIL`."),
+    STATE,
     Column("hosts", "string", "Its nodes, comma-separated; null if it was given none."),
     Column("node_count", "int64", "Nodes that it was given."),
-    Column("gpu_count", "int64", "GPUs that it was given, on all nodes together."),
-    Column(
-        "started_at", "timestamp", "Null if it has not started. A time with no zone is read in its source's `timezone`."
-    ),
+    GPU_COUNT,
+    STARTED_AT,
     Column("ended_at", "timestamp", "Null if it has not ended."),
-    Column("elapsed_ns", "int64", "How long it ran, or had run when the record was taken."),
+    ELAPSED_NS,
+    Column("exit_code", "int64", "The exit status of its batch script."),
+    Column("exit_signal", "int64", "The signal that ended the script; 0 if none did."),
 )
 
 SCHEDULER_RECORDS = Facts(
@@ -32,6 +42,6 @@ SCHEDULER_RECORDS = Facts(
 SCHEDULER_JOBS = Table(
     "scheduler_jobs",
     "One row per allocation, on the date of the dump that knows most of it. A requeued job has one for each start.",
-    (RUN_ID.meaning("The dump, which is no run of the job; joins `runs`."), REPORT_ID, *_ALLOCATION),
+    (RUN_ID.meaning("The dump, which is no run of the job; joins `runs`."), REPORT_ID, *_ALLOCATION, ALLOCATION_ID),
     owners=(),
 )

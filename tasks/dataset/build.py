@@ -77,9 +77,13 @@ def stage_shards(job: DatesJob, units: Sequence[Unit], *shards: Tables | Excepti
         if job.derivation.scope != "window":
             return made
         day = date.fromisoformat(unit.day)
-        of_day = {name: rows.filter(pc.equal(rows[RUN_DATE.name], day)) for name, rows in made.items()}
+        of_day = {name: rows.filter(pc.field(TABLES[name].partition.name) == day) for name, rows in made.items()}
         # Without dictionaries, or each date's file would hold the others' strings.
-        return {name: TABLES[name].conform(rows.drop_columns(RUN_DATE.name)) for name, rows in of_day.items() if rows}
+        return {
+            name: TABLES[name].conform(rows.drop_columns(TABLES[name].partition.name))
+            for name, rows in of_day.items()
+            if rows
+        }
 
     return job.store.each(lambda unit: stage_unit(job.store, unit, of_unit(unit)), units)
 
@@ -93,7 +97,7 @@ def _derived(job: DatesJob, needs: Sequence[Need], in_shard: Filter) -> Tables:
     for name in (name for name in dict.fromkeys(derivation.inputs) if name not in job.given):
         narrowing = derivation.narrowed.get(name)
         wanted = _narrowed(narrowing, tables) if narrowing else in_shard
-        files = _files_of(name, inputs) if wanted else []
+        files = _of_useful_dates(_files_of(name, inputs), name, job, tables) if wanted else []
         rows = read_dated(job.store, TABLES[name], files, wanted or in_shard, by_month=derivation.scope == "history")
         if {RUN_ID.name, TEAM.name, CLUSTER.name} <= set(rows.column_names) and rows:
             owners.append(OWNERS.conform(rows.select([n for n in OWNERS.schema.names if n in rows.column_names])))
@@ -101,6 +105,18 @@ def _derived(job: DatesJob, needs: Sequence[Need], in_shard: Filter) -> Tables:
     dates = {"dates": list(map(date.fromisoformat, job.days))} if derivation.takes_dates else {}
     tables = derive([derivation], tables, job.thresholds, **dates)
     return with_owners({name: tables[name] for name in published_by([derivation])}, pa.concat_tables(owners))
+
+
+def _of_useful_dates(files: list[DatedFile], name: str, job: DatesJob, tables: Tables) -> list[DatedFile]:
+    """Spares opening the files of dates that the derivation has no use for."""
+    reach, narrowing = job.derivation.reach.get(name), job.derivation.narrowed.get(name)
+    if reach is not None:
+        days = {date.fromisoformat(day).toordinal() - back for day in job.days for back in range(reach + 1)}
+        return [file for file in files if date.fromisoformat(file.day).toordinal() in days]
+    if narrowing and narrowing.column == RUN_DATE.name:
+        named = {str(day) for source in narrowing.inputs for day in tables[source][RUN_DATE.name].to_pylist()}
+        return [file for file in files if file.day in named]
+    return files
 
 
 def _narrowed(narrowing: Narrowing, tables: Tables) -> Filter | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...schemas.declare import RUN_DATE, Table
+from ...schemas.declare import Table
 from ..digest import checksum
 from ..errors import NotFound
 from ..storage.store import Store
@@ -45,7 +45,7 @@ def partition_of(name: str) -> str:
 
 def placeholder_name(table: Table) -> str:
     """A zero-row file, since some engines refuse a table that has no file."""
-    return file_name(table, "1970-01-01" if table.partition is RUN_DATE else "none", "empty")
+    return file_name(table, "1970-01-01" if table.partition.kind == "date" else "none", "empty")
 
 
 class ParquetFiles:

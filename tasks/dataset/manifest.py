@@ -122,6 +122,7 @@ class Manifest(msgspec.Struct, frozen=True, rename={"has_orphans": "has_litter"}
     has_orphans: bool = False  # a run ended early, and may have left objects that nothing names
     last_success: float | None = None  # when a call last read all of its sources, in seconds since 1970
     resolutions: list[Resolution] = []
+    prices: dict[str, str] = {}  # by date, a digest of the findings' prices that its GPU-hours were split by
     known_ids: list[KnownId] | None = None  # None until the findings of an earlier release have been carried over
     announced: dict[str, dict[str, str]] = {}  # by audience, the open findings that it knows of, with their subjects
 

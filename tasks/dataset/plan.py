@@ -1,12 +1,15 @@
 """Works out which tables of which units are stale, and lays out their rebuilding as one graph of tasks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import partial
 from itertools import repeat
 from typing import NamedTuple, TypeVar
 
+import pyarrow as pa
+
+from ...schemas.findings import FINDING_RUNS
 from ..dates import is_plausible
 from ..derive.derivation import Derivation, Tables
 from ..derive.registry import PART_TABLES, TABLES, of_scope, published_by, recipes
@@ -41,8 +44,9 @@ class Step(NamedTuple):
 class Plan:
     """A unit's table is stale if the unit's inputs have changed, or if that table's recipe has."""
 
-    def __init__(self, dataset: Dataset, days: Collection[str]) -> None:
-        """For these run dates, for all that reads them, and for the models."""
+    def __init__(self, dataset: Dataset, days: Collection[str], prices: Mapping[str, pa.Table]) -> None:
+        """For these run dates, for all that reads them, and for the models. `prices` are `finding_runs`, by date."""
+        self._prices = prices
         self._dataset, self._manifest = dataset, dataset.manifest
         self._recipes = recipes(dataset.manifest.rules)
         self._writers: dict[tuple[str, str], set[str]] = defaultdict(set)  # by date and table, the steps that write it
@@ -89,15 +93,23 @@ class Plan:
         around = range(-derivation.window_days, derivation.later_days + 1)
         for some in _chunks(units, _DATES_AT_ONCE, weights, _DATES_WEIGHT_AT_ONCE):
             read = _within(self._manifest.days, (unit.day for unit in some), around)
+            dates = [unit.day for unit in some]
             self._add_reader(
-                f"{derivation.name}-{some[0].day}", some, derivation, [unit.day for unit in some], read, {}
+                f"{derivation.name}-{dates[0]}", some, derivation, dates, read, self._given(derivation, dates)
             )
+
+    def _given(self, derivation: Derivation, days: Sequence[str]) -> Tables:
+        if FINDING_RUNS.name not in derivation.inputs:
+            return {}
+        prices = (self._prices[day] for day in days if day in self._prices)
+        return {FINDING_RUNS.name: pa.concat_tables([FINDING_RUNS.empty(), *prices])}
 
     def _dated_unit(self, day: str, derivation: Derivation, has_new_inputs: bool) -> Unit:
         """It takes over its tables' files from whichever derivation made them before."""
         tables, builds = published_by([derivation]), self.day_manifests[day].builds
         record = builds.get(derivation.name, BuildRecord())
-        unit = self._unit(day, derivation.name, tables, record, has_new_inputs=has_new_inputs)
+        prices = [rows.to_pylist() for rows in self._given(derivation, [day]).values()] or None
+        unit = self._unit(day, derivation.name, tables, record, prices, has_new_inputs)
         spanning = (build.files for name, build in builds.items() if not is_part(name))
         published = {name: file for files in spanning for name, file in files.items() if table_of(name) in tables}
         published |= {name: file for name, file in record.files.items() if table_of(name) not in self._makers}

@@ -7,14 +7,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from ...schemas.declare import RECORD_DATE
+from ...schemas.findings import FINDING_RUNS
 from ..derive.registry import TABLES, of_scope, recipes
 from ..digest import digest_of, number_of
-from ..errors import PipelineError
+from ..errors import PipelineError, StorageError
 from ..workers import Task, WorkerDied, Workers
 from .build_parts import PartJob, try_families
 from .commit import Dataset
-from .files import WHOLE, Staged, placeholder_name, stage_files, table_of
+from .files import WHOLE, Staged, file_name, placeholder_name, read_file, stage_files, table_of
 from .manifest import BuildRecord, DayManifest, Pending, places_of
 from .parts import is_part
 from .plan import Plan
@@ -35,11 +39,44 @@ class Published(NamedTuple):
 
 
 def publish(dataset: Dataset, workers: Workers) -> Published:
+    """The findings are derived last, yet GPU-hours are split by their prices. So a new price takes a second round."""
     dataset.settle()
     manifest = dataset.manifest
     recipe = digest_of(recipes(manifest.rules), manifest.rules.hosts)
     days = {*manifest.stale_days, *manifest.retry_days} if recipe == manifest.recipe else set(manifest.days)
-    plan = Plan(dataset, days)
+    before = _prices(dataset)
+    published = _publish(dataset, Plan(dataset, days, before), recipe, bool(days), workers, retry_days=[])
+
+    after = _prices(dataset)
+    used, known, current = _digests(before), dataset.manifest.prices, _digests(after)
+    repriced = {day for day in {*used, *known, *current} if not used.get(day) == known.get(day) == current.get(day)}
+    if not repriced:
+        return published
+    dataset.update(prices=current)
+    plan = Plan(dataset, repriced & dataset.manifest.days.keys(), after)
+    again = _publish(dataset, plan, recipe, True, workers, dataset.manifest.retry_days)
+    errors = list(dict.fromkeys(published.errors + again.errors))
+    return published._replace(file_count=published.file_count + again.file_count, errors=errors)
+
+
+def _prices(dataset: Dataset) -> dict[str, pa.Table]:
+    """The published rows of `finding_runs` that price an allocation, by the date of its record."""
+    try:
+        rows = FINDING_RUNS.conform(read_file(dataset.store, file_name(FINDING_RUNS, WHOLE, WHOLE)))
+    except StorageError:  # There is no finding yet, or the file is about to be repaired.
+        return {}
+    days = rows[RECORD_DATE.name].drop_null().unique().to_pylist()
+    return {str(day): rows.filter(pc.field(RECORD_DATE.name) == day) for day in days}
+
+
+def _digests(prices: Mapping[str, pa.Table]) -> dict[str, str]:
+    return {day: digest_of(rows.to_pylist()) for day, rows in prices.items()}
+
+
+def _publish(
+    dataset: Dataset, plan: Plan, recipe: str, must_commit: bool, workers: Workers, retry_days: Sequence[str]
+) -> Published:
+    manifest = dataset.manifest
     with ThreadPoolExecutor(1) as meanwhile:
         staging_empties = meanwhile.submit(_empty_files, dataset, recipe)
         built = _build(dataset, plan, workers)
@@ -50,8 +87,8 @@ def publish(dataset: Dataset, workers: Workers) -> Published:
     if failed and any(of_day.outgoing for of_day in plan.day_manifests.values()):
         raise PipelineError(failed.error)
     dataset.update(Pending(moves=empties.moves), files=manifest.files | empties.files)
-    if built or days or recipe != manifest.recipe or empties.moves:
-        _commit(dataset, built, plan.day_manifests, recipe)
+    if built or must_commit or recipe != manifest.recipe or empties.moves:
+        _commit(dataset, built, plan.day_manifests, recipe, retry_days)
     return Published(
         days=sorted({result.unit.partition for result in built if is_part(result.unit.name)}),
         file_count=sum(len(result.moves) for result in built),
@@ -120,7 +157,13 @@ def _empty_files(dataset: Dataset, recipe: str) -> Staged:
     return stage_files(dataset.store, {} if is_done else empties, dataset.manifest.files)
 
 
-def _commit(dataset: Dataset, built: Sequence[Built], day_manifests: Mapping[str, DayManifest], recipe: str) -> None:
+def _commit(
+    dataset: Dataset,
+    built: Sequence[Built],
+    day_manifests: Mapping[str, DayManifest],
+    recipe: str,
+    retry_days: Sequence[str],
+) -> None:
     manifest, by_day, cleared = dataset.manifest, defaultdict[str, list[Built]](list), list[str]()
     for result in built:
         unit = result.unit
@@ -151,7 +194,7 @@ def _commit(dataset: Dataset, built: Sequence[Built], day_manifests: Mapping[str
         undated={key: record for key, record in undated.items() if record.files or key in of_history},
         recipe=recipe,
         stale_days=[],
-        retry_days=sorted({result.unit.day for result in built if not result.record.digest} - {""}),
+        retry_days=sorted({result.unit.day for result in built if not result.record.digest}.union(retry_days) - {""}),
         lost=sorted({*manifest.lost, *(number_of(uri) for result in built for uri in result.lost)}),
         has_orphans=manifest.has_orphans or any(result.has_failed for result in built),
     )

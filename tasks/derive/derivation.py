@@ -39,6 +39,7 @@ class Derivation:
     settings: Sequence[str] = ()  # fields of `Thresholds`
     window_days: int = 0  # how far a window looks back
     later_days: int = 0  # and ahead
+    reach: Mapping[str, int] = field(default_factory=dict)  # by input, where it looks back less far, and not ahead
     narrowed: Mapping[str, Narrowing] = field(default_factory=dict)  # by input
     split_by: str | None = None  # a column whose values a window treats apart, so that workers can share its rows
 

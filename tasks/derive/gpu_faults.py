@@ -69,7 +69,8 @@ def _with_year(column: str, first: str) -> str:
     """Syslog states no year: take the latest that puts the `first` line at most a month after its file's date."""
     latest = "(run_date + INTERVAL 1 MONTH)::TIMESTAMPTZ"
     most = f"(year({latest}) - {NO_YEAR})::INTEGER"
-    return f"{column} + to_years(if(has_year, 0, {most} - ({first} + to_years({most}) > {latest})::INTEGER))"
+    shown = f"{column} + to_years(if(has_year, 0, {most} - ({first} + to_years({most}) > {latest})::INTEGER))"
+    return f"({shown})::TIMESTAMP AT TIME ZONE coalesce(timezone, 'UTC')"  # Only now is the zone's offset known.
 
 
 _BOOTS = f"""

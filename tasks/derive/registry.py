@@ -16,7 +16,8 @@ from typing import get_args
 
 from ...schemas import operations, tables
 from ...schemas.common import OWNERS, published
-from ...schemas.declare import MODEL_KEY, PERIOD, RUN_DATE, Table
+from ...schemas.declare import MODEL_KEY, PERIOD, RECORD_DATE, RUN_DATE, Table
+from ...schemas.findings import FINDING_RUNS
 from ...schemas.job_evidence import ALL_RANKS
 from ...schemas.models import VARIANT_TENSORS
 from ...schemas.runs import RANKS, REPORTS, RUN_LABELS, RUN_REPORTS, STATED_RUNS
@@ -43,6 +44,7 @@ def checked(derivations: Sequence[Derivation]) -> list[Derivation]:
             raise PipelineError(f"the derivation {derivation.name} is declared wrongly: {fault}")
     by_name = {derivation.name: derivation for derivation in derivations}
     makers = {table.name: derivation.name for derivation in derivations for table in derivation.outputs}
+    makers.pop(FINDING_RUNS.name, None)  # A window is given its rows as they were last published.
     needs = {name: [makers[table] for table in by_name[name].inputs if table in makers] for name in by_name}
     try:
         return [by_name[name] for name in TopologicalSorter(needs).static_order()]
@@ -73,7 +75,7 @@ def recipes(rules: Rules) -> dict[str, str]:
     of_facts = digest_of(identity.VERSION, interpret.VERSION, rules.patterns)
     by_table = {name: digest_of(of_facts, _columns(table)) for name, table in TABLES.items()}
     for derivation in DERIVATIONS:
-        inputs = [by_table.get(name, of_facts) for name in derivation.inputs]
+        inputs = [by_table.get(name, of_facts) for name in derivation.inputs if name != FINDING_RUNS.name]
         recipe = digest_of(derivation.name, derivation.version, derivation.settings_in(rules.thresholds), inputs)
         by_table |= {t.name: digest_of(recipe, _columns(TABLES.get(t.name, t))) for t in derivation.outputs}
     return {name: by_table[name] for name in TABLES}
@@ -94,13 +96,14 @@ def _faults(derivation: Derivation, derivations: Sequence[Derivation]) -> Iterat
         yield "another has the same name"
     yield from _unknown("input", inputs, _readable(scope, derivations), f" in the scope {scope}")
     yield from _unknown("setting", derivation.settings, [setting.name for setting in fields(Thresholds)])
-    yield from _unknown("narrowed input", derivation.narrowed, inputs)
+    yield from _unknown("narrowed input", [*derivation.narrowed, *derivation.reach], inputs)
 
     makers = Counter(table.name for table in _outputs(derivations))
     for table in outputs:
         if makers[table.name] > 1 or table.name in {*_GIVEN_TO_RUNS, *_STATED_TABLES, *_LOGS}:
             yield f"there is another table named {table.name}"
-        if table.partition != (partition := _PARTITIONS.get(scope, RUN_DATE)) and not table.is_internal:
+        is_exempt = table.is_internal or (scope == "window" and table.partition == RECORD_DATE)
+        if table.partition != (partition := _PARTITIONS.get(scope, RUN_DATE)) and not is_exempt:
             yield f"in the scope {scope}, its table {table.name} needs `partition={partition.name.upper()}`"
 
     keywords = [*(["thresholds"] if derivation.settings else []), *(["dates"] if derivation.takes_dates else [])]
@@ -116,7 +119,9 @@ def _readable(scope: Scope, derivations: Sequence[Derivation]) -> set[str]:
         made = {table.name for table in _outputs(other for other in derivations if other.scope == scope)}
         return made | (_GIVEN_TO_RUNS if scope == "run" else {VARIANT_TENSORS.name})
     dated = _outputs(other for other in derivations if other.scope in ("run", "date", "window"))
-    readable = _STATED_TABLES | {table.name for table in dated if not table.is_internal}
+    readable = _STATED_TABLES | {table.name for table in dated if not table.is_internal and table.partition == RUN_DATE}
+    if scope == "window":
+        return readable | {FINDING_RUNS.name}
     supplied = tables.INTERNAL.keys() - _readable("run", derivations) - _readable("model", derivations)
     return readable | _LOGS | supplied if scope == "history" else readable
 

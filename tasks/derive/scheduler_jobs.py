@@ -11,7 +11,7 @@ from .derivation import Derivation
 
 # A long job's record is replaced from dump to dump, so this bounds only the pause between two dumps.
 _WINDOW_DAYS = 14
-_COLUMNS = ", ".join(SCHEDULER_JOBS.dated.schema.names)
+_COLUMNS = ", ".join(name for name in SCHEDULER_JOBS.dated.schema.names if name != "allocation_id")
 _UNFINISHED = "('PENDING', 'RUNNING', 'SUSPENDED')"
 _INTERRUPTED = "('REQUEUED', 'PREEMPTED', 'NODE_FAIL', 'TIMEOUT')"
 
@@ -50,7 +50,10 @@ WITH ranked AS MATERIALIZED (
 ), candidates AS (
     FROM ranked ANTI JOIN repeated_attempts USING (position) WHERE list_contains($dates, run_date)
 )
-SELECT {_COLUMNS} FROM candidates AS record ANTI JOIN known AS better
+SELECT {_COLUMNS}, left(md5([cluster, scheduler_id, coalesce(started_at::VARCHAR, report_id || row_number() OVER (
+    PARTITION BY report_id, cluster, scheduler_id ORDER BY position
+))]::VARCHAR), 16) AS allocation_id
+FROM candidates AS record ANTI JOIN known AS better
 ON record.id = better.id AND better.position < record.position
     AND abs(better.run_date - record.run_date) <= {_WINDOW_DAYS}
     AND coalesce(record.cluster = better.cluster, true) AND coalesce(record.started_at = better.started_at, true)
@@ -70,7 +73,7 @@ DERIVATION = Derivation(
     (SCHEDULER_RECORDS.name,),
     (SCHEDULER_JOBS,),
     scheduler_jobs,
-    version=2,
+    version=3,
     window_days=_WINDOW_DAYS,
     later_days=_WINDOW_DAYS,
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fleetprof.schemas.common import OWNERS
 from fleetprof.schemas.findings import KNOWN_IDS, RESOLUTIONS
@@ -13,6 +14,7 @@ from fleetprof.schemas.kernels import KERNEL_TIMES
 from fleetprof.schemas.runs import RANKS, RUNS, STATED_RUNS
 from fleetprof.tasks.derive.derivation import derive
 from fleetprof.tasks.derive.gather import gathered
+from fleetprof.tasks.derive.hours import gpu_hours
 from fleetprof.tasks.derive.registry import TABLES, of_scope
 from fleetprof.tasks.options import Thresholds
 
@@ -40,11 +42,23 @@ def findings_from(resolutions=(), **given):
         owned = ({key: runs[row["run_id"]].get(key) for key in added} | row for row in rows)
         tables[name] = TABLES[name].dated.from_rows(owned)
     dates = sorted({row["run_date"] for row in dated})
-    for derivation in of_scope("window"):
-        if set(derivation.inputs) <= tables.keys() and not given.keys() & {table.name for table in derivation.outputs}:
-            tables = derive([derivation], tables, Thresholds(), dates=dates)
+    for derivation in of_scope("date", "window"):
+        if not given.keys() & {table.name for table in derivation.outputs} and derivation.name != "gpu_hours":
+            tables |= _derived(derivation, tables, dates)
     tables |= {RESOLUTIONS.name: RESOLUTIONS.from_rows(resolutions), KNOWN_IDS.name: KNOWN_IDS.empty()}
-    return derive(of_scope("history"), tables, Thresholds(), dates=dates)
+    return derive([*of_scope("history"), gpu_hours.DERIVATION], tables, Thresholds(), dates=dates)
+
+
+def _derived(derivation, tables, dates):
+    if derivation.takes_dates:
+        return derive([derivation], tables, Thresholds(), dates=dates)
+    [table] = derivation.outputs
+    parts = [table.dated.empty()]
+    for day in {day for name in derivation.inputs for day in tables[name]["run_date"].unique().to_pylist()}:
+        inputs = {name: tables[name].filter(pc.field("run_date") == day) for name in derivation.inputs}
+        rows = derive([derivation], inputs, Thresholds())[table.name]
+        parts.append(rows.append_column("run_date", pa.repeat(day, len(rows))))
+    return {table.name: pa.concat_tables(parts)}
 
 
 def columns_of(findings, *columns):

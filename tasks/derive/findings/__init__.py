@@ -28,10 +28,10 @@ STALE_DAYS = 7
 
 _REMEMBERED = (RESOLUTIONS.name, KNOWN_IDS.name)
 _INPUTS: dict[str, Narrowing | None] = {
-    **dict.fromkeys(("symptoms", *_REMEMBERED, "scheduler_jobs")),
+    **dict.fromkeys(("symptoms", *_REMEMBERED)),
     **{name: narrowing for detector in DETECTORS for name, narrowing in detector.history_inputs.items()},
     "passed_checks": Narrowing("subject", ["symptoms"]),
-    "runs": Narrowing("job", ["symptoms", "regressions"]),
+    **dict.fromkeys(("runs", "job_outcomes", "run_allocations"), Narrowing("job", ["symptoms", "regressions"])),
     "run_reports": Narrowing("run_date", _REMEMBERED),
 }
 
@@ -54,7 +54,7 @@ def findings(*inputs: pa.Table, dates: Sequence[date], thresholds: Thresholds) -
                 _finding(subject, episode, history, prices, max(dates, default=date.min))
                 | {"finding_id": finding_id, "is_resolved": bool(resolution), "note": resolution and resolution["note"]}
             )
-            links += _links(finding_id, episode)
+            links += _links(finding_id, episode, prices)
     return {
         FINDINGS.name: FINDINGS.from_rows(sorted(rows, key=_as_an_operator_works)),
         FINDING_RUNS.name: FINDING_RUNS.from_rows(sorted(links, key=lambda link: (link["finding_id"], link["run_id"]))),
@@ -148,7 +148,7 @@ def _finding(subject: Subject, episode: Episode, history: History, prices: Price
         "run_count": len({symptom.run_id for symptom in episode.symptoms} - {None}),
         "job": telling.job,
         "team": next((symptom.team for symptom in gravest_first if symptom.team), None),
-        "owner": prices.owner_of(telling),
+        "owner": telling.owner or prices.allocation_of(telling.run_id).get("user_name"),
         "rank": telling.rank,
         "gpu": next((symptom.gpu for symptom in gravest_first if symptom.gpu), None),
         "latest_run_id": telling.run_id,
@@ -169,7 +169,7 @@ def _closed_on(episode: Episode) -> date | None:
     return max(filter(None, ends)).date() if all(ends) else None
 
 
-def _links(finding_id: str, episode: Episode) -> Iterator[Row]:
+def _links(finding_id: str, episode: Episode, prices: Prices) -> Iterator[Row]:
     costliest_last = sorted(episode.symptoms, key=lambda symptom: symptom.lost_share or 0)
     for run_id, symptom in {symptom.run_id: symptom for symptom in costliest_last if symptom.run_id}.items():
         yield {
@@ -178,6 +178,7 @@ def _links(finding_id: str, episode: Episode) -> Iterator[Row]:
             "evidence_date": symptom.run_date,
             "rank": symptom.rank,
             "lost_share": symptom.lost_share,
+            "record_date": prices.allocation_of(run_id).get("run_date") if symptom.lost_share else None,
         }
 
 

@@ -22,7 +22,8 @@ WITH timed AS (
     WHERE subject IS NOT NULL AND is_bad IS NOT NULL
 )
 SELECT timed.* REPLACE (
-    runs.job AS job, runs.team AS team, runs.cluster AS cluster, runs.signature AS signature,
+    coalesce(timed.job, runs.job) AS job, coalesce(timed.team, runs.team) AS team,
+    coalesce(timed.cluster, runs.cluster) AS cluster, runs.signature AS signature,
     regexp_matches(runs.labels, '[{,]"(job|run)":') AS is_job_named,
     coalesce(seen_at::DATE, timed.run_date) AS seen_on,
     coalesce(seen_at, if(captured_at::DATE = timed.run_date, captured_at, NULL)) AS seen_at,

@@ -8,31 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...groups import grouped
-from ...sql import sql
+from .detectors import CHECKS
 from .evidence import Row, Symptom
 
 _NS_PER_HOUR = 3.6e12
-# Ids come round again, so the dates must fit too, give or take a day: sacct states no time zone.
-_ALLOCATIONS = """
-WITH evidence AS (
-    SELECT DISTINCT run_id, run_date, nodes.node, scheduler_id, unnest(split(job, '/')) AS folder
-    FROM nodes JOIN runs USING (run_id)
-), keyed AS (
-    SELECT *, unnest([scheduler_id, raw_id]) AS any_id FROM jobs WHERE started_at IS NOT NULL
-), matches AS (
-    SELECT evidence.run_id, evidence.run_date AS day, keyed.* EXCLUDE (run_id, any_id)
-    FROM evidence JOIN keyed ON evidence.scheduler_id = any_id
-    UNION ALL
-    SELECT evidence.run_id, evidence.run_date, jobs.* EXCLUDE run_id
-    FROM evidence JOIN jobs ON folder = job_name
-    WHERE evidence.scheduler_id IS NULL AND list_contains(split(hosts, ','), node)
-        AND evidence.run_date BETWEEN started_at::DATE AND coalesce(ended_at::DATE, jobs.run_date)
-)
-SELECT run_id, min(scheduler_id) AS scheduler_id, min(user_name) AS user_name, max(gpu_count) AS gpu_count,
-    max(elapsed_ns) AS elapsed_ns
-FROM matches WHERE day BETWEEN started_at::DATE - 1 AND coalesce(ended_at::DATE, run_date) + 1
-GROUP BY run_id HAVING count(DISTINCT (scheduler_id, cluster)) = 1
-"""
 
 
 class Cost(NamedTuple):
@@ -41,46 +20,68 @@ class Cost(NamedTuple):
     cost_basis: str | None = None
 
 
+class _Loss(NamedTuple):
+    gpu_ns: float
+    is_scheduled: bool  # timed by the scheduler, and not by a log
+
+
 class Prices:
     """Knows the GPUs and the hours of the runs that are evidence."""
 
     def __init__(self, symptoms: Sequence[Symptom], tables: Mapping[str, pa.Table]) -> None:
-        nodes = pa.table(
-            {name: pa.array([getattr(s, name) for s in symptoms], pa.string()) for name in ("run_id", "node")}
-        )
-        runs, jobs = tables["runs"], tables["scheduler_jobs"]
-        runs = runs.filter(pc.is_in(runs["run_id"], nodes["run_id"].combine_chunks()))
-        allocations = sql(_ALLOCATIONS, nodes=nodes, runs=runs, jobs=jobs).to_pylist() if runs and jobs else []
-        self._runs: dict[str | None, Row] = {row["run_id"]: row for row in runs.to_pylist()}
-        self._allocations: dict[str | None, Row] = {row["run_id"]: row for row in allocations}
+        run_ids = pa.array({symptom.run_id for symptom in symptoms}, pa.string())
 
-    def owner_of(self, symptom: Symptom) -> str | None:
-        return self._allocations.get(symptom.run_id, {}).get("user_name")
+        def by_run(name: str) -> dict[str | None, Row]:
+            rows = tables[name].filter(pc.is_in(tables[name]["run_id"], run_ids))
+            return {row["run_id"]: row for row in rows.to_pylist()}
+
+        self._runs, self._outcomes, self._allocations = map(by_run, ("runs", "job_outcomes", "run_allocations"))
+
+    def allocation_of(self, run_id: str | None) -> Row:
+        return self._allocations.get(run_id, {})
 
     def cost_of(self, symptoms: Sequence[Symptom]) -> Cost:
         costliest_last = sorted(symptoms, key=lambda symptom: symptom.lost_share or 0)
         shares = {s.run_id: s.lost_share for s in costliest_last if s.run_id and s.lost_share}
-        if not shares:
-            return Cost()
-        rate = median(share * self._gpus(run_id) for run_id, share in shares.items())
-        # Several captures of one allocation count its hours once.
-        timed = grouped(sorted(filter(self._nanoseconds, shares)), self._allocation_id)
-        if not timed:
-            return Cost(None, rate, "rate")
-        lost = sum(
-            fmean(shares[run_id] for run_id in runs) * self._gpus(runs[0]) * max(map(self._nanoseconds, runs))
-            for runs in timed
-        )
-        is_scheduled = any(runs[0] in self._allocations for runs in timed)
-        return Cost(lost / _NS_PER_HOUR, rate, "scheduler" if is_scheduled else "log")
+        ended = {s.run_id for s in symptoms if s.run_id and s.check_name in CHECKS and CHECKS[s.check_name].ends_run}
+        losses = [
+            *self._slowed(shares),
+            *map(self._ended, sorted(ended)),
+            *(_Loss(s.lost_gpu_hours * _NS_PER_HOUR, True) for s in symptoms if s.lost_gpu_hours),
+        ]
+        rate = median(share * self._gpus(run_id) for run_id, share in shares.items()) if shares else None
+        if not (losses := [loss for loss in losses if loss.gpu_ns]):
+            return Cost(None, rate, "rate" if shares else None)
+        basis = "scheduler" if any(loss.is_scheduled for loss in losses) else "log"
+        return Cost(sum(loss.gpu_ns for loss in losses) / _NS_PER_HOUR, rate, basis)
+
+    def _slowed(self, shares: Mapping[str, float]) -> list[_Loss]:
+        """Several captures of one allocation count its hours once."""
+        return [
+            _Loss(
+                fmean(shares[run_id] for run_id in runs) * self._gpus(runs[0]) * max(map(self._nanoseconds, runs)),
+                runs[0] in self._allocations,
+            )
+            for runs in grouped(sorted(filter(self._nanoseconds, shares)), self._allocation_id)
+        ]
+
+    def _ended(self, run_id: str) -> _Loss:
+        """A failure costs the time after the run's last step, and the steps that had to be repeated."""
+        if allocation := self.allocation_of(run_id):
+            lost_ns = (allocation["stalled_ns"] or 0) + (allocation["redone_ns"] or 0)
+            return _Loss(lost_ns * self._gpus(run_id), True)
+        outcome = self._outcomes.get(run_id, {})
+        if not (outcome.get("failed_at") and outcome["last_step_ended_at"]):
+            return _Loss(0, False)
+        seconds = max((outcome["failed_at"] - outcome["last_step_ended_at"]).total_seconds(), 0)
+        return _Loss(seconds * 1e9 * self._gpus(run_id), False)
 
     def _gpus(self, run_id: str) -> int:
-        allocation, run = self._allocations.get(run_id, {}), self._runs.get(run_id, {})
-        return int(allocation.get("gpu_count") or run.get("world_size") or run.get("rank_count") or 1)
+        run = self._runs.get(run_id, {})
+        return int(self.allocation_of(run_id).get("gpu_count") or run.get("world_size") or run.get("rank_count") or 1)
 
     def _nanoseconds(self, run_id: str) -> int:
-        allocation, run = self._allocations.get(run_id, {}), self._runs.get(run_id, {})
-        return int(allocation.get("elapsed_ns") or run.get("logged_ns") or 0)
+        return int(self.allocation_of(run_id).get("elapsed_ns") or self._runs.get(run_id, {}).get("logged_ns") or 0)
 
     def _allocation_id(self, run_id: str) -> str:
-        return (self._allocations.get(run_id) or self._runs[run_id])["scheduler_id"] or run_id
+        return self.allocation_of(run_id).get("allocation_id") or self._runs[run_id]["scheduler_id"] or run_id

@@ -28,6 +28,7 @@ class Check:
     inputs: Sequence[str]  # it is skipped where the first has no rows
     query: str
     is_of_program: bool = False  # the job's program could cause it as well as the node
+    ends_run: bool = False  # the run failed or hung, which has a price
 
 
 class Detector(ABC):

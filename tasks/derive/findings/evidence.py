@@ -46,6 +46,8 @@ class Symptom:
     gpu: str | None = None
     detail: str | None = None
     lost_share: float | None = None
+    lost_gpu_hours: float | None = None
+    owner: str | None = None
     ratio: float | None = None
     is_shared: bool | None = None
     observations: int = 1

@@ -131,7 +131,7 @@ def _list_files(
         is_whole = dates is None or table.partition is not RUN_DATE
         folders += [table.name] if is_whole else [f"{table.name}/{RUN_DATE.name}={day}" for day in dates or ()]
     shape = re.compile(
-        r"\w+/(?:run_date=(?P<day>\d{4}-\d\d-\d\d)|(?:model_key|period)=[\w-]+)/(?!empty\.)\w[\w-]*\.parquet"
+        r"\w+/(?:run_date=(?P<day>\d{4}-\d\d-\d\d)|(?:model_key|period|record_date)=[\w-]+)/(?!empty\.)\w[\w-]*\.parquet"
     )
     return {
         name: file
@@ -145,7 +145,7 @@ def _bind(database: duckdb.DuckDBPyConnection, table: Table, files: list[str]) -
     partition = table.partition
     if files:
         urls = ", ".join(quoted(f"{PROTOCOL}://{name}") for name in files)
-        types = f"{{{partition.name}: {'DATE' if partition is RUN_DATE else 'VARCHAR'}}}"
+        types = f"{{{partition.name}: {duckdb_type(partition)}}}"
         rows = f"read_parquet([{urls}], hive_types = {types})"
         # Until a newer version has written to it, a dataset lacks that version's columns.
         present = database.sql(f"FROM {rows}").columns

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleetprof.schemas.hardware import LOGGED_GPU_ERRORS, LOGGED_RESTARTS
 from fleetprof.schemas.scheduler import SCHEDULER_RECORDS
-from fleetprof.tasks.derive import scheduler_jobs
+from fleetprof.tasks.derive import gpu_faults, scheduler_jobs
 from fleetprof.tasks.derive.derivation import derive
+from fleetprof.tasks.derive.registry import TABLES
 from fleetprof.tasks.options import Thresholds
 from fleetprof.tasks.readers.placement import moment_in
 from support.hardware import SACCT_HEADER, allocation, snapshot, xid_line
@@ -93,3 +95,15 @@ def test_a_capture_is_dated_in_its_sources_zone(name):
     in_utc, in_tokyo = (read(FIXTURES / name, timezone=zone) for zone in ("UTC", "Asia/Tokyo"))
     assert in_utc.captures[0].about.captured_at - in_tokyo.captures[0].about.captured_at == timedelta(hours=9)
     assert "times that state no zone were taken as Asia/Tokyo" in in_tokyo.notes
+
+
+def test_a_time_with_no_year_gets_the_offset_of_the_year_that_it_is_given():
+    day = date(2026, 10, 27)  # In 2000, Oslo still had summer time on this day.
+    (row,) = rows(read(xid_line("Oct 27 12:00:00 gpu-01 kernel:", 79), timezone=OSLO.key), LOGGED_GPU_ERRORS.name)
+    del row["process"]
+    inputs = {
+        LOGGED_GPU_ERRORS.name: TABLES[LOGGED_GPU_ERRORS.name].dated.from_rows([row | {"run_date": day}]),
+        LOGGED_RESTARTS.name: TABLES[LOGGED_RESTARTS.name].dated.empty(),
+    }
+    faults = derive([gpu_faults.DERIVATION], inputs, Thresholds(), dates=[day])["gpu_faults"]
+    assert faults["occurred_at"].to_pylist() == [datetime(2026, 10, 27, 11, tzinfo=UTC)]

@@ -9,7 +9,7 @@ from ....plugins import plugged_in
 from ..detector import Check, Detector
 
 # A node's finding takes its kind from the first detector that has evidence against it.
-_FIRST = ["slow_node", "gpu_fault", "hanging_node", "failed_benchmark"]
+_FIRST = ["slow_node", "gpu_fault", "hanging_node", "failed_benchmark", "failing_node"]
 _MODULES = dict.fromkeys([*_FIRST, *sorted(module.name for module in iter_modules(__path__))])
 
 DETECTORS: list[Detector] = [

@@ -1,12 +1,18 @@
 """A job that hung."""
 
+from .....schemas.outcomes import FAILURES
 from ....display import counted, job_title, listed, shortened
 from ..detector import Check, Detector
 from ..evidence import Episode, History, Symptom
 
 OTHER_CALL = "made a different call"
 _HANGS = f"""
-SELECT run_id, job AS subject, culprits.node, rank, run_id IN (SELECT run_id FROM hangs) AS is_bad,
+WITH hung AS (
+    -- Ranks also time out after a peer has died of an error, which is then the cause.
+    SELECT run_id FROM hangs UNION SELECT run_id FROM job_outcomes WHERE outcome = 'hang'
+    EXCEPT SELECT run_id FROM job_outcomes WHERE outcome IN {FAILURES} AND outcome <> 'hang'
+)
+SELECT run_id, job AS subject, culprits.node, rank, run_id IN (FROM hung) AS is_bad,
     if(has_other_call, '{OTHER_CALL}', NULL) AS detail
 FROM runs LEFT JOIN (SELECT run_id, node, rank, has_other_call FROM hangs WHERE is_culprit) AS culprits USING (run_id)
 WHERE step_ns IS NOT NULL OR kernel_ns IS NOT NULL OR is_bad
@@ -15,7 +21,7 @@ WHERE step_ns IS NOT NULL OR kernel_ns IS NOT NULL OR is_bad
 
 class Hang(Detector):
     kind = "hang"
-    checks = (Check("hang", "shared", ["runs", "hangs"], _HANGS),)
+    checks = (Check("hang", "shared", ["runs", "hangs", "job_outcomes"], _HANGS, ends_run=True),)
 
     def is_confirmed(self, episode: Episode, history: History) -> bool:
         return episode.count("run_id") > 1

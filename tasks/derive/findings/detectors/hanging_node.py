@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from .....schemas.outcomes import FAILURES
 from ....display import counted
 from ..detector import Check, NodeDetector
 from ..episodes import episodes_of
@@ -12,15 +13,17 @@ from .unbalanced_job import ranks_that_follow_their_job
 
 _NEAR_DAYS = 3  # between a hang and another symptom that may have the same cause
 
-_CULPRITS = """
+_CULPRITS = f"""
 SELECT run_id, node AS subject, node, rank, pci_bus_id AS gpu, true AS is_bad, 'straggler' AS cleared_by
 FROM hangs WHERE is_culprit AND has_other_call IS NOT TRUE
+    -- A rank that died of an error also keeps the others waiting.
+    AND run_id NOT IN (SELECT run_id FROM job_outcomes WHERE outcome IN {FAILURES} AND outcome <> 'hang')
 """
 
 
 class HangingNode(NodeDetector):
     kind = "hanging_node"
-    checks = (Check("culprit", "measured", ["hangs"], _CULPRITS, is_of_program=True),)
+    checks = (Check("culprit", "measured", ["hangs", "job_outcomes"], _CULPRITS, is_of_program=True, ends_run=True),)
 
     def evidence(self, history: History) -> Iterator[Symptom]:
         """One job's hangs alone are that job's finding."""

@@ -73,4 +73,4 @@ def _last_seen(row: Row) -> datetime | None:
     return row["ended_at"] or (start and start + timedelta(seconds=(row["elapsed_ns"] or 0) // 10**9))
 
 
-READER = Reader("sacct", 1, "sacct", _recognises, _read)
+READER = Reader("sacct", 2, "sacct", _recognises, _read)

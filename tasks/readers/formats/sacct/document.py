@@ -48,6 +48,16 @@ class _Resources(msgspec.Struct):
     allocated: list[_Resource] | None = None
 
 
+class _Signal(msgspec.Struct):
+    id: _Number = None
+    signal_id: _Number = None  # its name in older versions
+
+
+class _Exit(msgspec.Struct):
+    return_code: _Number = None
+    signal: _Signal = msgspec.field(default_factory=_Signal)
+
+
 class _Job(msgspec.Struct):
     job_id: int
     time: _Time
@@ -59,6 +69,7 @@ class _Job(msgspec.Struct):
     nodes: str | None = None
     allocation_nodes: _Number = None
     state: _State = msgspec.field(default_factory=_State)
+    exit_code: _Exit = msgspec.field(default_factory=_Exit)
     array: _Part = msgspec.field(default_factory=_Part)
     het: _Part = msgspec.field(default_factory=_Part)
     tres: _Resources = msgspec.field(default_factory=_Resources)
@@ -99,6 +110,7 @@ def _row(job: _Job) -> Row:
     for whole, sign, part in ((job.array.job_id, "_", job.array.task_id), (job.het.job_id, "+", job.het.job_offset)):
         if _text(whole) not in ("", "0") and _text(part):
             scheduler_id = f"{_text(whole)}{sign}{_text(part)}"
+    code, signal = _text(job.exit_code.return_code), _text(job.exit_code.signal.id or job.exit_code.signal.signal_id)
     resources = [(f"{resource.type}/{resource.name}", _text(resource.count)) for resource in job.tres.allocated or ()]
     return {
         "scheduler_id": scheduler_id,
@@ -115,4 +127,6 @@ def _row(job: _Job) -> Row:
         "started_at": values.moment(_text(job.time.start)),
         "ended_at": values.moment(_text(job.time.end)),
         "elapsed_ns": values.duration_ns(_text(job.time.elapsed)),
+        "exit_code": values.count(code),
+        "exit_signal": values.count(signal or (code and "0")),
     }

@@ -16,6 +16,7 @@ _DELIMITER = re.compile(r'[a-z]"?([^a-z0-9"]{1,8})"?[a-z]')
 _TELLING = {"state", "start", "end", "elapsed", "elapsedraw", "alloctres", "nodelist"}
 _FREE_TEXT = ("submitline", "constraints", "comment", "admincomment", "systemcomment", "extra", "workdir", "jobname")
 _ID = re.compile(r"[0-9]{1,12}(?:_[0-9]{1,12}|_\[[0-9,:%.-]{1,1000}\]?|\+[0-9]{1,6})?(?P<step>\.[\w.+-]{1,40})?")
+_EXIT_CODE = re.compile(r"([0-9]{1,3}):([0-9]{1,3})")
 _MOST_LINES = 100  # of one record
 
 
@@ -118,6 +119,7 @@ def _row(cells: dict[str, str]) -> Row | None:
     resources = dict(pair.partition("=")[::2] for pair in cells.get("alloctres", "").split(",") if pair)
     if "" in resources.values():
         raise ValueError("not a list of resources")
+    ending = _EXIT_CODE.fullmatch(cells.get("exitcode", ""))
     return {
         "scheduler_id": scheduler_id,
         "raw_id": cells.get("jobidraw") or (scheduler_id if scheduler_id.isdigit() else None),
@@ -133,4 +135,6 @@ def _row(cells: dict[str, str]) -> Row | None:
         "started_at": values.moment(cells.get("start", "")),
         "ended_at": values.moment(cells.get("end", "")),
         "elapsed_ns": values.duration_ns(cells.get("elapsedraw") or cells.get("elapsed", "")),
+        "exit_code": int(ending[1]) if ending else None,
+        "exit_signal": int(ending[2]) if ending else None,
     }

@@ -4,9 +4,9 @@ They are in the part of DuckDB's SQL that `translate.py` carries to Spark and Tr
 structs or QUALIFY, no arithmetic on dates, and no alias used in the SELECT that gives it.
 """
 
-from . import ingestion, nodes, profiles
+from . import hours, ingestion, nodes, profiles
 from .terms import CURRENT_DAYS, EVIDENCE_DAYS
 
 __all__ = ["CURRENT_DAYS", "EVIDENCE_DAYS", "VIEWS"]
 
-VIEWS = nodes.VIEWS | profiles.VIEWS | ingestion.VIEWS  # A view reads only earlier ones.
+VIEWS = nodes.VIEWS | profiles.VIEWS | hours.VIEWS | ingestion.VIEWS  # A view reads only earlier ones.
