@@ -37,7 +37,10 @@ def _loss(row: Row) -> Iterator[str]:
         yield "A mix of message sizes would also give that. Profiles of several ranks would show the time lost."
     else:
         yield f"Variation takes {percent(row['lost_share'])} of the kernel time. {allreduce_cause(row)}".strip()
-    if row["cause"] in ("outlier", None) and row["note"] and row["stddev_without_max_ns"] is not None:
+    if row["lost_share"] is not None and row["rank_count"] == 1:
+        yield "A steady wait for another rank does not show in one rank's report."
+    is_outlier = row["cause"] == "outlier" or row["lost_share"] is None
+    if is_outlier and row["note"] and row["stddev_without_max_ns"] is not None:
         yield f"{row['note'].capitalize()}: without it, the deviation is {duration(row['stddev_without_max_ns'])}."
     if row["noisy_since"] and row["noisy_since"] < row["run_date"]:
         yield f"This job has been noisy since {row['noisy_since']}."

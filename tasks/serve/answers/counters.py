@@ -117,7 +117,8 @@ def _coverage(kernels: Sequence[Row]) -> Iterator[str]:
     if any(kernel["bound"] for kernel in kernels):
         yield "Compute and Memory are the shares of their peaks that the busiest units reached."
     if missing := [name for key, name in _COUNTERS.items() if all(kernel[key] is None for kernel in kernels)]:
-        yield f"To place a kernel on the roofline, the capture lacks {listed(missing)}. `--set roofline` records them."
+        yield f"To place a kernel on the roofline, the capture lacks {listed(missing)}."
+        yield "Capture with `--set roofline --page raw`."
 
 
 def _of_peak(pct: float) -> str:

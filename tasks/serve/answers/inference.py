@@ -121,7 +121,7 @@ def _layer_table(rows: Sequence[Row], phases: Sequence[str]) -> AnswerTable:
     for tower in towers:
         for band in _bands(tower):
             first, last = band[0]["layer_index"], band[-1]["layer_index"]
-            name = str(first) if first == last else f"{first}-{last}, each"
+            name = str(first) if first == last else f"{first}-{last} (mean)"
             if len(towers) > 1:
                 name = f"{label(str(band[0]['tower']).rpartition('.')[2])} {name}"
             shown.append({"name": name} | _by_phase(band))

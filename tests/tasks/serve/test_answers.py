@@ -70,7 +70,7 @@ def test_vllm_gives_prefill_and_decode_beside_bytes_and_a_deep_model_fits(tmp_pa
     steps = {"prefill": vllm_profiles.decoder_step(80, scale=10), "decode_1": vllm_profiles.decoder_step(80)}
     text = inspected(put(tmp_path / "profile.json", vllm_profiles.export(steps)))
     assert "Module In Weights Prefill Decode" in text
-    rows = re.findall(r"(\d+-\d+), each [\d.]+ .?B ([\d.]+) (.s) ([\d.]+) (.s)", text)
+    rows = re.findall(r"(\d+-\d+) \(mean\) [\d.]+ .?B ([\d.]+) (.s) ([\d.]+) (.s)", text)
     assert [row[0] for row in (rows[0], rows[-1])] == ["0-6", "77-79"]
     microseconds = [float(value) * (1000 if unit == "ms" else 1) for value, unit in (rows[0][1:3], rows[0][3:])]
     assert microseconds[0] == pytest.approx(10 * microseconds[1], rel=0.05)

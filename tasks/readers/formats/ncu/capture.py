@@ -124,7 +124,7 @@ def _described(launches: dict[str, list[str | None]]) -> dict[str, object]:
     return {
         "launch_id": [_whole(cell) for cell in launches["id"]],
         "kernel": kernels,
-        "nvtx_range": [_innermost_range(cell) or own or None for cell, own in cells],
+        "nvtx_range": [_innermost_range(cell) or prefix or None for cell, prefix in cells],
         "launches": [_whole(cell) or 1 for cell in launches["invocations"]],
         "context_id": _each(_whole, launches["context"]),
         "stream_id": _each(_whole, launches["stream"]),
@@ -205,9 +205,10 @@ def _of_launches(facts: Facts, parts: list[pa.Table], launches: pa.Table) -> pa.
     columns = {name: launches[name].combine_chunks() for name in ("process", "launch_id")}
     columns["kernel"] = pc.utf8_slice_codeunits(launches["kernel"], 0, NAME_LENGTH).combine_chunks().dictionary_encode()
     for index, rows in enumerate(parts):
-        own = dict(zip(rows.column_names, rows.columns, strict=True))
-        launch = own.pop("launch")
-        parts[index] = facts.read.from_columns(**own, **{name: values.take(launch) for name, values in columns.items()})
+        of_part = dict(zip(rows.column_names, rows.columns, strict=True))
+        launch = of_part.pop("launch")
+        of_launch = {name: values.take(launch) for name, values in columns.items()}
+        parts[index] = facts.read.from_columns(**of_part, **of_launch)
     return pa.concat_tables(parts)
 
 
