@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from math import ceil
 from statistics import fmean, median
 
-from ...display import byte_size, counted, duration, percent
+from ...display import byte_size, counted, duration, listed, percent
 from ...groups import grouped
 from ..query.database import Row
 from .answer import ASKED, Answer, AnswerTable, AskedRuns, Columns, figure, label, table_of
 
 _MOST_LAYER_ROWS = 12  # of one tower
 _MOST_MODULES = 10
+_SLOW_LAYER = 1.1  # times the median layer, before it is worth naming
 _PHASES = ("prefill", "decode", "forward", "backward", "step")  # The last is for a report that names none.
 
 _TOKENS = f"""
@@ -27,7 +28,7 @@ WITH tokens AS (
 FROM tokens FULL JOIN passes USING (run_id) JOIN runs USING (run_id)
 """
 _LAYERS = f"""
-SELECT run_id, coalesce(phase, 'step') AS phase, tower, layer_index, gpu_ns, weight_bytes
+SELECT run_id, coalesce(phase, 'step') AS phase, tower, layer_index, gpu_ns, attention_ns, mlp_ns, weight_bytes
 FROM layer_profile WHERE {ASKED} AND gpu_ns IS NOT NULL ORDER BY tower, layer_index
 """
 # A module's time is that of its kernels and not of its children. Its weights' names end in its class and their own.
@@ -68,7 +69,7 @@ def tokens(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
         "Weight bandwidth": ("weight_bandwidth_gbps", _bandwidth),
     }
     for run_id, run in runs.row(_TOKENS).items():
-        if rows := [(name, show(run[key])) for name, (key, show) in measures.items() if run.get(key) is not None]:
+        if rows := [(name, show(run[key])) for name, (key, show) in measures.items() if run[key] is not None]:
             sentence = f"The client received {counted(run['token_count'] or 0, 'token')}."
             yield run_id, Answer("Tokens", [sentence], [AnswerTable(("Measure", "Value"), rows)])
 
@@ -77,7 +78,7 @@ def layers(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
     modules = runs.rows(_MODULES)
     for run_id, rows in runs.rows(_LAYERS).items():
         phases = [phase for phase in _PHASES if any(row["phase"] == phase for row in rows)]
-        sentences = [_phase_sentence([row for row in rows if row["phase"] == phase]) for phase in phases]
+        sentences = [text for phase in phases for text in _phase_sentences([r for r in rows if r["phase"] == phase])]
         in_layers = [row for row in rows if row["layer_index"] is not None]
         tables = [_module_table(modules[run_id], phases)] if modules[run_id] else []
         if in_layers:
@@ -85,18 +86,23 @@ def layers(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
         yield run_id, Answer("Layers", sentences, tables)
 
 
-def _phase_sentence(rows: Sequence[Row]) -> str:
-    total, phase = sum(row["gpu_ns"] for row in rows), rows[0]["phase"]
-    text = f"{phase.capitalize()} takes {duration(total)} of GPU time"
-    if not total or not (in_layers := [row for row in rows if row["layer_index"] is not None]):
-        return f"{text}."
-    slowest = max(in_layers, key=lambda row: row["gpu_ns"])
-    usual_ns = median(row["gpu_ns"] for row in in_layers if row["tower"] == slowest["tower"])
-    return (
-        f"{text}, {percent(sum(row['gpu_ns'] for row in in_layers) / total)} in {counted(len(in_layers), 'layer')}. "
-        f"The slowest is layer {slowest['layer_index']}, at {duration(slowest['gpu_ns'])} "
-        f"against a median of {duration(usual_ns)}."
-    )
+def _phase_sentences(rows: Sequence[Row]) -> Iterator[str]:
+    total = sum(row["gpu_ns"] for row in rows)
+    in_layers = [row for row in rows if row["layer_index"] is not None]
+    parts = [
+        f"{percent(ns / total)} in {name}"
+        for name, column in (("attention", "attention_ns"), ("MLPs", "mlp_ns"))
+        if (ns := sum(row[column] or 0 for row in in_layers))
+    ]
+    yield f"{rows[0]['phase'].capitalize()} takes {duration(total)} of GPU time{f': {listed(parts)}' if parts else ''}."
+    if in_layers:
+        slowest = max(in_layers, key=lambda row: row["gpu_ns"])
+        usual_ns = median(row["gpu_ns"] for row in in_layers if row["tower"] == slowest["tower"])
+        if slowest["gpu_ns"] > _SLOW_LAYER * usual_ns:
+            yield (
+                f"Layer {slowest['layer_index']} is the slowest, at {duration(slowest['gpu_ns'])} "
+                f"against a median of {duration(usual_ns)}."
+            )
 
 
 def _module_table(rows: Sequence[Row], phases: Sequence[str]) -> AnswerTable:

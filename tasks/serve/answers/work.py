@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...display import counted, duration, percent, printable
+from ...display import counted, duration, percent
 from ..breakdown import ALL_PARTS, IDLE_CAUSES, MeanStep, mean_steps
 from ..query.database import Row
 from .answer import ASKED, MOST_ROWS, Answer, AnswerTable, AskedRuns, Columns, figure, label, table_of
@@ -24,13 +24,15 @@ WITH traced AS (
     SELECT *, count(DISTINCT (report_id, rank, pid, device)) OVER run AS gpu_count, sum(total_ns) OVER run AS run_ns
     FROM operator_stats WHERE {ASKED} WINDOW run AS (PARTITION BY run_id)
 )
-SELECT run_id, operator, sum(total_ns) / gpu_count AS gpu_ns, sum(total_ns) / nullif(run_ns, 0) AS share,
+SELECT run_id, coalesce(operator, '(no operator)') AS operator,
+    sum(total_ns) / gpu_count AS gpu_ns, sum(total_ns) / nullif(run_ns, 0) AS share,
     sum(flops) / nullif(sum(flops / nullif(tflops, 0)), 0) AS tflops,
     sum(flops) / nullif(sum(moved_bytes), 0) AS flops_per_byte,
     weighted_avg(roofline_share, total_ns) AS roofline_share,
-    arg_max(roofline_bound, total_ns) AS bound, arg_max(reason, total_ns) AS reason
-FROM traced WHERE operator IS NOT NULL AND total_ns > 0 GROUP BY run_id, operator, gpu_count, run_ns
-QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY gpu_ns DESC, operator) <= {MOST_ROWS}
+    arg_max(roofline_bound, total_ns) AS bound, arg_max(reason, total_ns) AS reason,
+    traced.operator IS NOT NULL AS is_named
+FROM traced WHERE total_ns > 0 GROUP BY run_id, traced.operator, gpu_count, run_ns
+QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY gpu_ns DESC, traced.operator) <= {MOST_ROWS}
 ORDER BY gpu_ns DESC, operator
 """
 _RANGES = f"""
@@ -57,13 +59,13 @@ def step(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
     means, untimed = mean_steps(runs.database, runs.run_ids), runs.rows(_UNTIMED_STEPS)
     for run_id, mean in means.items():
         left_out = [
-            f"{counted(row['step_count'], 'step')} had no times: {row['reason']}."
+            f"{counted(row['step_count'], 'step')} had no times. {_sentence(row['reason'])}"
             for row in untimed[run_id]
             if row["step_count"]
         ]
         yield run_id, Answer("Step", [*_step_sentences(mean), *left_out], [_step_table(mean)])
     for run_id in untimed.keys() - means.keys():
-        yield run_id, Answer("Step", [f"There is no breakdown: {untimed[run_id][0]['reason']}."])
+        yield run_id, Answer("Step", ["There is no breakdown.", _sentence(untimed[run_id][0]["reason"])])
 
 
 def _step_sentences(mean: MeanStep) -> Iterator[str]:
@@ -89,7 +91,7 @@ def _step_table(mean: MeanStep) -> AnswerTable:
 def operators(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
     columns: Columns = {
         "Operator": ("operator", label),
-        "Time per GPU": ("gpu_ns", duration),
+        "Captured time": ("gpu_ns", duration),
         "TFLOP/s": ("tflops", figure),
         "FLOP/byte": ("flops_per_byte", figure),
         "Of roofline": ("roofline_share", percent),
@@ -98,25 +100,32 @@ def operators(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:
     }
     largest = runs.rows(_OPERATORS)
     for run_id, run in runs.row(f"FROM runs WHERE {ASKED}").items():
-        rows = largest[run_id]
-        tables = [table_of(rows, columns, "share")] if rows else []
-        if sentences := list(_throughput(run, rows)):
+        rows, sentences = largest[run_id], [*_throughput(run), *_what_to_turn_on(largest[run_id])]
+        tables = [table_of(rows, columns, "share")] if any(row["is_named"] for row in rows) else []
+        if sentences or tables:
             yield run_id, Answer("Work", sentences, tables)
 
 
-def _throughput(run: Row, largest: Sequence[Row]) -> Iterator[str]:
+def _throughput(run: Row) -> Iterator[str]:
     if run["format"] == "training_log" and run["step_ns"]:
         yield f"A step takes {duration(run['step_ns'])}."
     if run["tflops_per_gpu"]:
         yield f"Each GPU does {figure(run['tflops_per_gpu'])} TFLOP/s."
     if run["mfu"]:
         yield f"The MFU is {percent(run['mfu'])}."
-    if run["tokens_per_second"] and not run.get("first_token_ns"):
+    if run["tokens_per_second"] and not run["first_token_ns"]:
         yield f"The job handles {figure(run['tokens_per_second'])} tokens a second."
-    if largest:
-        yield "The largest operators' times cover the whole capture."
+
+
+def _what_to_turn_on(largest: Sequence[Row]) -> Iterator[str]:
     if missing := next((row for row in largest if row["reason"]), None):
-        yield f"{label(missing['operator'])} has no place on the roofline: {printable(missing['reason'])}."
+        subject = f"`{label(missing['operator'])}` has" if missing["is_named"] else "Some matrix products have"
+        yield f"{subject} no place on the roofline."
+        yield _sentence(missing["reason"])
+
+
+def _sentence(reason: str) -> str:
+    return f"{reason[:1].upper()}{reason[1:]}."
 
 
 def nvtx_ranges(runs: AskedRuns) -> Iterator[tuple[str, Answer]]:

@@ -78,7 +78,7 @@ def test_vllm_gives_prefill_and_decode_beside_bytes_and_a_deep_model_fits(tmp_pa
 
 def test_llm_lab_gives_its_token_latency_and_weight_bandwidth():
     text = inspected(FIXTURES / "llm_lab/envelope.json")
-    assert re.search(r"Token latency, median [\d.]+ ms .* Weight bandwidth [\d.]+ GB/s", text)
+    assert re.search(r"first token [\d.]+ m?s .* Token latency, median [\d.]+ ms .* Weight bandwidth [\d.]+ GB/s", text)
 
 
 def test_a_trace_gives_a_step_whose_parts_add_up(tmp_path):
@@ -91,6 +91,7 @@ def test_a_trace_gives_a_step_whose_parts_add_up(tmp_path):
     assert "A step takes 1.0 ms: the mean of 3 steps on 1 GPU. The bottleneck is the host, with 80%." in text
     assert re.search(r"compute 200.0 µs 20% #+ idle: loading data 800.0 µs 80% #+ Work", text)
     assert "aten::mm 600.0 µs" in text
+    assert "`record_shapes=True`" in text
 
 
 def test_a_dataset_gives_the_answers_that_inspect_does(tmp_path):
@@ -121,7 +122,7 @@ def test_each_run_gets_the_same_answers_alone_as_among_others():
         ("vllm_layerwise", ["QKVParallelLinear attention 42.5 MB 941.0 µs 95.0 µs", "11 14.2 MB 644.0 µs 59.0 µs"]),
         ("ncu_raw_one_line", ["1,068,049,833 sectors read", "248,114,993 sectors written", "--set roofline"]),
         ("inductor_ledger", ["All 4 ranks compiled the same graphs", "collective: all_to_all 1 160"]),
-        ("llm_lab_capture", ["Token latency, median 37.7 ms", "Weight bandwidth 239 GB/s"]),
+        ("llm_lab_capture", ["first token 448.8 ms", "after that 26.5", "median 37.7 ms", "bandwidth 239 GB/s"]),
     ],
 )
 def test_each_real_sample_is_answered_on_the_first_screen(sample, expected):
