@@ -71,7 +71,11 @@ def _answers(report: Report, captures: list[Capture], rules: Rules) -> Iterator[
     from ...tasks.serve.answers.of_file import answers_of_file
     from ...tasks.serve.answers.text import answer_lines
 
-    runs = answers_of_file(report, captures, rules)
+    try:
+        runs = answers_of_file(report, captures, rules)
+    except Exception as error:  # An ingestion would fail this file. What was read of it is still worth showing.
+        yield "Warning", f"its tables could not be derived: {type(error).__name__}: {shortened(error, 300)}"
+        return
     width = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST) - _MARGIN, _MARGIN)
     for name, answers in runs[:_ANSWERED_RUNS]:
         if len(runs) > 1:

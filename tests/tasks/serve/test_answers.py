@@ -128,3 +128,10 @@ def test_each_run_gets_the_same_answers_alone_as_among_others():
 def test_each_real_sample_is_answered_on_the_first_screen(sample, expected):
     text = inspected(SHARED / f"samples/{sample}.txt")
     assert [words for words in expected if words not in text] == []
+
+
+def test_a_file_whose_tables_cannot_be_derived_is_still_described(tmp_path, monkeypatch):
+    monkeypatch.setattr("fleetprof.tasks.serve.answers.of_file.derive", lambda *_: 1 / 0)
+    text = inspected(put(tmp_path / "x.csv", by_process()))
+    assert "Warning its tables could not be derived: ZeroDivisionError" in text
+    assert "400 launches" in text
