@@ -80,6 +80,7 @@ class _Day(NamedTuple):
     weights: list[Weights]
     keys: Rows
     displaced: Numbers  # the content of reports that the listing does not show as they were read
+    forgotten: Numbers  # the content of forgotten reports whose files it does not show
 
 
 class Index:
@@ -102,7 +103,8 @@ class Index:
     def replace(self, day: str, index: DayIndex) -> None:
         rows, keys = _rows(index), np.frombuffer(index.keys, _KEY_USE)
         in_folders = rows[_is_in(rows["folder"], self._folders)]
-        self._days[day] = _Day(in_folders, index.weights, keys, self._displaced(rows)["content"].copy())
+        forgotten = rows["content"][rows["is_forgotten"] & ~_is_in(rows["uri"], self._uris)]
+        self._days[day] = _Day(in_folders, index.weights, keys, self._displaced(rows)["content"].copy(), forgotten)
 
     @property
     def weights(self) -> Iterator[Weights]:
@@ -138,6 +140,11 @@ class Index:
             for content in set(day.displaced[_is_in(day.displaced, wanted)].tolist()):
                 found[content].append(run_date)
         return found
+
+    def forgotten_among(self, contents: Iterable[int]) -> set[int]:
+        """Those of forgotten reports whose files may have been moved."""
+        wanted = _sorted(contents)
+        return {found for day in self._days.values() for found in day.forgotten[_is_in(day.forgotten, wanted)].tolist()}
 
     def _displaced(self, rows: Rows) -> Rows:
         is_listed = _is_in(rows["uri"], self._uris) & _is_in(rows["fingerprint"], self._fingerprints)

@@ -87,12 +87,16 @@ class _Recorder:
         catalog, entries = Catalog(dataset), [entry for result in results for entry in result.entries]
         rows = dataset.index.current([result.uri for result in results] + [entry.uri for entry in entries])
         catalog.expect(number for entry in entries for number in _earlier_contents(entry.report))
+        # Only content that states its time is sure to be the same report, wherever it lies.
+        forgotten = dataset.index.forgotten_among(e.report.content_number for e in entries if e.report.states_time)
         for result in results:
             file = self._listing[result.uri]
             self._likely_dates.pop(file.uri, None)
             kept = []
             for entry in self._entries(file, result, catalog.current(file.uri, rows.get(file.uri)), catalog):
-                if self._stays_forgotten(entry, result, rows.get(entry.uri), catalog):
+                if self._stays_forgotten(entry, result, rows.get(entry.uri), forgotten):
+                    if result.has_content:
+                        catalog.forget(entry.replace(generation=dataset.manifest.generation))
                     recorded.skipped["forgotten"] += 1
                 else:
                     self._add(entry, result, catalog.current(entry.uri, rows.get(entry.uri)), catalog)
@@ -114,24 +118,21 @@ class _Recorder:
             entries = [_with(entry, given=given) for entry in entries]
         is_whole = True
         for entry in entries:
-            if (
-                result.has_content
-                and entry.report.status != ARCHIVE
-                and not self._selection.dates.holds(entry.run_date)
-            ):
+            is_dated = result.has_content and entry.report.status != ARCHIVE
+            if is_dated and not self._selection.dates.holds(entry.run_date):
                 self.recorded.skipped["outside the dates"] += 1
                 catalog.discard(entry)
                 is_whole = False
             else:  # An archive comes after its members, and is read again for those that were left out.
                 yield entry if is_whole or entry.uri != file.uri else _with(entry, stamp=TRY_AGAIN)
 
-    def _stays_forgotten(self, entry: Entry, result: Extracted, row: IndexRow | None, catalog: Catalog) -> bool:
-        if not (row and row.is_forgotten) or self._selection.force:
+    def _stays_forgotten(self, entry: Entry, result: Extracted, row: IndexRow | None, forgotten: set[int]) -> bool:
+        """A forgotten file does not come back by being touched or moved."""
+        if self._selection.force:
             return False
-        if result.has_content and row.content == entry.report.content_number:
-            catalog.forget(entry.replace(generation=self._dataset.manifest.generation))  # It was only touched.
-            return True
-        return not result.has_content
+        if row is None:
+            return entry.report.content_number in forgotten
+        return row.is_forgotten and (not result.has_content or row.content == entry.report.content_number)
 
     def _add(self, entry: Entry, result: Extracted, current: Entry | None, catalog: Catalog) -> None:
         report = entry.report
@@ -144,6 +145,8 @@ class _Recorder:
             entry = _with(entry, stamp=TRY_AGAIN)
 
         replaced = current if earlier and earlier.facts and _is_same(earlier, report) else None
+        if replaced and earlier and earlier.fingerprint == report.fingerprint and earlier.modified < report.modified:
+            entry = _with(entry, modified=earlier.modified)  # as it was before a move
         if not replaced and (replaced := self._moved_from(entry, catalog)):
             # Copying may reset a file's time, which must not make old evidence look fresh.
             is_unchanged = replaced.report.content_number == report.content_number

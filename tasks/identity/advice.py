@@ -38,7 +38,7 @@ class RunSketch(NamedTuple):
 
     @property
     def is_incomplete(self) -> bool:
-        return len(self.ranks) < (self.world_size or 0)
+        return 0 < len(self.ranks) < (self.world_size or 0)
 
 
 def is_by_product(report: Report) -> bool:

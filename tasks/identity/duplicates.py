@@ -46,13 +46,13 @@ def _content(entry: Entry) -> object:
 
 def _origin(entry: Entry) -> object:
     """Whose output it is. Two nodes or two jobs can write the same bytes."""
-    rank, abouts = entry.label("rank"), [outline.about for outline in entry.report.captures]
+    rank = entry.label("rank")
     if host := entry.label("pod") or entry.label("node"):
         return rank, short_name(host)
     owners = frozenset((key, entry.label(key)) for key in entry.labels.keys() & {*OWNER_LABELS, "run"})
     if ids := entry.scheduler_ids():
         return rank, owners, ids[0]
-    if entry.naming and (entry.is_log or any(about.captured_at or about.ended_at for about in abouts)):
+    if entry.naming and (entry.is_log or entry.report.states_time):
         return rank, owners, job_folder(entry.naming.folder).rpartition("/")[2]
     return rank, _folder(entry)
 

@@ -123,6 +123,10 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return bool(self.facts and self.content_hash)
 
     @property
+    def states_time(self) -> bool:
+        return any(outline.about.captured_at or outline.about.ended_at for outline in self.captures)
+
+    @property
     def reader(self) -> Reader | None:
         return READERS.get(self.format or "")
 

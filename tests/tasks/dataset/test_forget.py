@@ -99,6 +99,16 @@ def test_a_jobs_allocations_go_with_it_and_no_later_dump_brings_them_back(source
     assert packs.count(b"\x28\xb5\x2f\xfd") == len(stored) == 2  # zstd's mark: no earlier copy of the facts is left
 
 
+def test_a_forgotten_job_stays_away_when_its_folder_is_moved(source, out):
+    put(source / "secret/rank0.json", trace(0))
+    ingest(source, out)
+    forget(out, until=date(2026, 3, 1))
+    (source / "secret").rename(source / "archived")
+    put(source / "next/k.csv", summary(), "2026-03-02")
+    assert ingest(source, out).statuses == {"ok": 1}
+    assert select(out, "SELECT uri[-10:] FROM reports") == [("next/k.csv",)]
+
+
 def test_a_forgotten_file_that_is_overwritten_is_a_new_report(source, out):
     put(source / "latest.csv", summary(1000), "2026-03-01")
     ingest(source, out)
