@@ -21,7 +21,8 @@ WITH described AS (
         coalesce(printf(' at %.3g GB/s', busbw_gbps), printf(' at %.3g ms a call', transfer_ns / 1e6))
     ) AS description
     FROM largest_collectives
-    WHERE run_has_model AND position <= {_NAMED_COLLECTIVES} AND exposed_share >= {_NAMED_SHARE} * run_exposed_share
+    WHERE run_has_model AND position <= {_NAMED_COLLECTIVES}
+        AND (position = 1 OR exposed_share >= {_NAMED_SHARE} * run_exposed_share)
 )
 SELECT run_id, runs.job AS subject, run_exposed_share >= {_EXPOSED} AS is_bad, run_exposed_share AS lost_share,
     string_agg(description, '; ' ORDER BY position) AS detail
