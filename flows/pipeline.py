@@ -31,14 +31,14 @@ from ..tasks.extract.selection import Discovered, Selection
 from ..tasks.extract.settings import ReadSettings
 from ..tasks.serve.report.deliver import closing_words, deliver_report
 from ..tasks.serve.resolving import carried_over
-from ..tasks.storage.lock import CheckHeld, writer_lock
+from ..tasks.storage.lock import writer_lock
 from ..tasks.storage.store import open_store
 from ..tasks.workers import WorkerDied, Workers
 from .alerts import Announced, announce
-from .cluster import DaskWorkers
 from .progress import Progress
 from .request import Request
 from .summary import Summary, finding_lines
+from .workers import DaskWorkers
 
 
 class Run:
@@ -175,7 +175,7 @@ def open_run(request: Request, progress: Progress, workers: Workers | None = Non
     store = open_store(request.dataset, request.access)
     Dataset(store, may_create=True)  # A place that cannot be used is refused before anything is put there.
     with ExitStack() as stack:
-        check_held: CheckHeld = stack.enter_context(writer_lock(store, request.lock_wait_seconds, progress.say))
+        check_held = stack.enter_context(writer_lock(store, request.lock_wait_seconds, progress.say))
 
         def open_dataset() -> Dataset:
             check_held()
@@ -205,6 +205,7 @@ def _retention(dataset: Dataset, request: Request) -> Retention:
 
 
 def _select(dataset: Dataset, request: Request, found: Discovered, retention: Retention) -> Selection:
-    settings = ReadSettings((request.rules or dataset.manifest.rules).limits, request.export_command)
+    rules = request.rules or dataset.manifest.rules
+    settings = ReadSettings(rules.limits, request.export_command)
     expired_until = request.to_forget.until if request.to_forget else retention.expired_until
     return selection.select_files(dataset, found, settings, request.window, request.force, expired_until)

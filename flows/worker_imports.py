@@ -13,7 +13,7 @@ for _module in (
     "distributed",
     "duckdb",
     "pyarrow.acero",
-    ".cluster",
+    ".workers",
     "..tasks.extract.batch",
     "..tasks.dataset.plan",
     "..tasks.serve.warnings",

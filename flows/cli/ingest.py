@@ -99,11 +99,11 @@ def preview(options: Options) -> None:
     from ...tasks.extract.selection import SelectedFile
     from ...tasks.extract.settings import ReadSettings
     from ...tasks.options import Rules
-    from ..cluster import DaskWorkers
     from ..pipeline import discover
     from ..preview import preview_lines
     from ..request import request_for
     from ..summary import source_failure
+    from ..workers import DaskWorkers
 
     if not (options.sources or options.config):
         raise UsageError("give SOURCE, or --config fleet.toml")

@@ -14,7 +14,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import fleetprof as library
-from fleetprof.flows.cluster import ClusterSettings, DaskWorkers
+from fleetprof.flows.cluster import ClusterSettings
+from fleetprof.flows.workers import DaskWorkers
 from fleetprof.tasks.errors import PipelineError
 from fleetprof.tasks.workers import Task, WorkerDied
 from support.command import fleetprof
