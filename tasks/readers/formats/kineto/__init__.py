@@ -72,7 +72,7 @@ def _read(content: Content) -> Reading:
 
 
 def _by_category(events: list[Event]) -> dict[str | None, list[Event]]:
-    by_category = defaultdict(list)
+    by_category: dict[str | None, list[Event]] = defaultdict(list)
     for event in events:
         by_category[event.cat].append(event)
     return by_category

@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from enum import StrEnum
 from functools import cache
 from typing import IO, Any, TypeVar, cast
 
@@ -30,9 +31,28 @@ _MOST_DAMAGED_EVENTS = 10_000
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
+class Category(StrEnum):
+    """Decoding into these spares a new string, and its hash, for each of millions of events."""
+
+    KERNEL, OLD_KERNEL = "kernel", "Kernel"
+    COPY, OLD_COPY = "gpu_memcpy", "Memcpy"
+    MEMSET, OLD_MEMSET = "gpu_memset", "Memset"
+    OPERATOR, OLD_OPERATOR = "cpu_op", "Operator"
+    RUNTIME_CALL, DRIVER_CALL, OLD_CALL = "cuda_runtime", "cuda_driver", "Runtime"
+    ANNOTATION = "user_annotation"  # not `gpu_user_annotation`, which repeats it
+    FUNCTION = "python_function"
+    # These are not read, but are too common to be left to `_missing_`.
+    LAUNCH_ARROW, BACKWARD_ARROW, OLD_ARROW, ALLOCATION = "ac2g", "fwdbwd", "async", "cpu_instant_event"
+    OTHER = ""
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Category":
+        return cls.OTHER
+
+
 class Event(msgspec.Struct, gc=False):
     ph: str | None = None
-    cat: str | None = None
+    cat: Category | None = None
     name: str | None = None
     pid: Any = None
     tid: Any = None

@@ -10,12 +10,12 @@ from .....schemas.timelines import CALL_DETAILS
 from ...columns import Arrays, Numbering, rows_where
 from ...impossible import Lost, impossible_times
 from .calls import CallArguments, call_columns
-from .events import Event
+from .events import Category, Event
 from .fields import Spans, arguments, timed
 from .tracks import Track, track_of
 
-KERNELS = ("kernel", "Kernel")
-COPIES = ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
+KERNELS = (Category.KERNEL, Category.OLD_KERNEL)
+COPIES = (Category.COPY, Category.MEMSET, Category.OLD_COPY, Category.OLD_MEMSET)
 _CALLS_AT_ONCE = 1024
 
 

@@ -11,15 +11,14 @@ import numpy as np
 from ...columns import Arrays, Numbering, rows_where
 from ...host import ENGINE_STEP, NONE, Host, activity_of, ranges_named
 from .calls import count
-from .events import Event
+from .events import Category, Event
 from .fields import Spans, arguments, keys_of, timed
 from .model import MAY_BE_NUMBERED, MAY_BE_PRODUCT, MODULE, model_of
 from .tracks import Source, track_of
 
-_OPERATORS = {"cpu_op", "Operator"}
-_CALLS = {"cuda_runtime", "cuda_driver", "Runtime"}
-_ANNOTATION, _FUNCTION = "user_annotation", "python_function"  # not `gpu_user_annotation`, which repeats the first
-_HOST_EVENTS = {*_OPERATORS, *_CALLS, _ANNOTATION, _FUNCTION}
+_OPERATORS = {Category.OPERATOR, Category.OLD_OPERATOR}
+_CALLS = {Category.RUNTIME_CALL, Category.DRIVER_CALL, Category.OLD_CALL}
+_HOST_EVENTS = {*_OPERATORS, *_CALLS, Category.ANNOTATION, Category.FUNCTION}
 # Over half of a trace's operators and calls make views, allocate, ask, or only call others. They need no columns.
 _NEVER_LAUNCHES = {"detach", "torch::autograd::AccumulateGrad"} | {
     f"aten::{name}"
@@ -83,9 +82,9 @@ class HostEvents:
                 _add(self._calls, timed([event for event in events if not self._only_asks[event.name]]), _Call)
             elif category in _OPERATORS:
                 self._add_operators(timed([event for event in events if event.name not in _NEVER_LAUNCHES]))
-            elif category == _ANNOTATION:
+            elif category == Category.ANNOTATION:
                 _add(self._others, timed(events), _Call)
-            elif category == _FUNCTION:
+            elif category == Category.FUNCTION:
                 kept = timed([event for event in events if self._is_kept_function[event.name]])
                 _add(self._modules, [event for event in kept if str(event.name).startswith(MODULE)], _Call)
                 _add(self._others, [event for event in kept if not str(event.name).startswith(MODULE)], _Call)

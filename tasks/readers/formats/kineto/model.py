@@ -17,7 +17,7 @@ MAY_BE_PRODUCT = re.compile(
 )
 # Backward nodes, and the operators that make them: Python's functions, and those of PyTorch's that are not in place.
 MAY_BE_NUMBERED = re.compile(
-    r"autograd::engine::evaluate|aten::(?!_local_scalar|_foreach).*[^_]$|(?!.*Backward)_?[A-Z]"
+    r"autograd::engine::evaluate|aten::(?!_local_scalar|_foreach|.*_backward).*[^_]$|(?!.*Backward)_?[A-Z]"
 )
 _BACKWARD_NODE = re.compile(r"autograd::engine::evaluate|\w+Backward$")
 _DEEPEST_MODULE = 32  # Real models nest a dozen deep. Without a limit, paths could grow as the square of a trace.
