@@ -17,7 +17,7 @@ _LINE_NUMBER = Column("line_number", "int64", "The first line of the log that st
 _SEQUENCE_NUMBER = Column("sequence_number", "int64", "The call's number in its group.")
 _OPERATION = Column("operation", "string", "The call's name, as its library spells it.")
 
-NVLINK_ERROR = "uncorrectable NVLink error"  # a `meaning`
+ECC_ERROR, NVLINK_ERROR = "uncorrectable ECC error", "uncorrectable NVLink error"  # each a `meaning`
 ALL_RANKS = "all_ranks"  # as `ranks`, with those that only a log, a dump or a sample shows
 
 RANK_LINKS = Facts(

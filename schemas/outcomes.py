@@ -86,7 +86,11 @@ LOG_PROGRESS = Facts(
         Column("tokens_per_gpu_second", "double", "Tokens a second on one GPU."),
         Column("step_ns", "int64", "The usual time of a step."),
         Column("is_bare_bar", "bool", "The figures are those of a progress bar that may count anything."),
-        Column("is_trainer", "bool", "It has Hugging Face Trainer's lines, so the job's bare bar counts steps."),
+        Column(
+            "is_trainer",
+            "bool",
+            "It has the lines of Hugging Face's Trainer or its scripts, so the job's bare bar counts steps.",
+        ),
     ),
     is_internal=True,
 )

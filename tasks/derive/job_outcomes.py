@@ -3,6 +3,7 @@
 Ranks write into one file in any order, so their errors are weighed by role and not by position.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from ..groups import grouped
 from ..identity.hosts import is_pod, names_a_host
 from ..sql import sql
 from .derivation import Derivation, Tables
+
+Places = Sequence[tuple[int | None, str | None]]  # the rank and the node of each process that is known
 
 _FEW_STEPS = 1  # A peer can finish the step that it was in.
 _BUFFERED_STEPS = 100  # about as many short lines as a process holds back, and prints as it dies
@@ -115,12 +118,16 @@ def job_outcomes(
     if not logged:
         return {table.name: table.empty() for table in DERIVATION.outputs}
     columns = (column.to_pylist() for column in sql(_EVENTS, events=events, all_ranks=all_ranks))
-    placed = {rows[0]["run_id"]: rows for rows in grouped(all_ranks.to_pylist(), lambda row: row["run_id"])}
-    endings = []
-    for of_run in grouped(map(Event._make, zip(*columns, strict=True)), lambda event: event.run_id):
-        run_id = of_run[0].run_id
-        places = [(row["rank"], row["node"]) for row in placed.get(run_id, ())]
-        endings.append({"run_id": run_id, **ending_of(of_run, places)})
+    places, stepping_logs = defaultdict(list), defaultdict(set)
+    for row in all_ranks.select(["run_id", "rank", "node"]).to_pylist():
+        places[row["run_id"]].append((row["rank"], row["node"]))
+    for row in progress.filter(progress["last_step"].is_valid()).select(["run_id", "report_id"]).to_pylist():
+        stepping_logs[row["run_id"]].add(row["report_id"])
+    endings = [
+        {"run_id": run_id, **ending_of(of_run, places[run_id], stepping_logs[run_id])}
+        for of_run in grouped(map(Event._make, zip(*columns, strict=True)), lambda event: event.run_id)
+        for run_id in [of_run[0].run_id]
+    ]
     ended = JOB_OUTCOMES.from_rows(endings).select(_ENDING_COLUMNS)
     return {
         JOB_OUTCOMES.name: sql(_OUTCOMES, logged=logged, endings=ended, progress=progress),
@@ -128,21 +135,26 @@ def job_outcomes(
     }
 
 
-def ending_of(events: Sequence[Event], places: Sequence[tuple[int | None, str | None]]) -> dict[str, object]:
-    """One run's outcome and its evidence. `places` has the rank and the node of each process that is known."""
+def ending_of(events: Sequence[Event], places: Places, stepping_logs: set[str]) -> dict[str, object]:
+    """One run's outcome and its evidence. `stepping_logs` are the ids of its reports that show steps."""
     finishes = [event for event in events if event.outcome == "completed" and event.steps_after <= _FEW_STEPS]
     remaining = _without_consequences(_not_survived([event for event in events if event.outcome != "completed"]))
     if any(event.role == Role.FINISH for event in finishes):
         remaining = _despite_finishing(remaining)
     has_failed = any(event.role in _SHOW_FAILURE for event in remaining)
-    # A caught error counts only if the job is known to have failed, or if it is about the last thing that it said.
-    suspected = [e for e in remaining if has_failed or e.role not in _SUSPECTS or e.lines_after <= _LAST_LINES]
+    was_stopped = any(event.role in (*_VERDICTS, Role.SIGNAL) for event in remaining)
+
+    def is_last_word(event: Event) -> bool:
+        return event.lines_after <= _LAST_LINES and not was_stopped and stepping_logs <= {event.report_id}
+
+    # An error that may have been caught counts only if the job is known to have failed, or said nothing more.
+    suspected = [event for event in remaining if has_failed or event.role not in _SUSPECTS or is_last_word(event)]
     if not _is_one_nodes_fault(suspected, [*places, *((event.rank, event.node) for event in events)]):
         suspected = [_as_wrong_setting(event) if event.role == Role.LOCAL else event for event in suspected]
     for outcome, roles in _PRECEDENCE:
         if causes := [event for event in suspected if event.outcome == outcome and event.role in roles]:
             return _described(outcome, causes, _origins(outcome, causes, remaining))
-    if finishes and not has_failed and not any(event.role == Role.SIGNAL for event in remaining):
+    if finishes and not has_failed and not was_stopped:
         return _described("completed", finishes, [])
     return {"outcome": "unknown"}
 
@@ -202,7 +214,7 @@ def _despite_finishing(events: Sequence[Event]) -> list[Event]:
     return [event for event in events if event.role in _VERDICTS]
 
 
-def _is_one_nodes_fault(events: Sequence[Event], places: Sequence[tuple[int | None, str | None]]) -> bool:
+def _is_one_nodes_fault(events: Sequence[Event], places: Places) -> bool:
     """Whether only one node of many, or one rank of many, lacks what the job needs, and no other has an error."""
     failing = [e for e in events if e.role == Role.LOCAL or (e.role == Role.FATAL and e.outcome == "program_error")]
     ranks, nodes = {event.rank for event in failing}, {event.node for event in failing}

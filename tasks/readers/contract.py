@@ -76,6 +76,7 @@ class Reading:
     captures: list[Capture]
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was recognised, assumed and skipped
+    format: str | None = None  # where several formats share a `read`, the one that the content turned out to have
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """A job's log as text: of any size, and never held whole."""
 
-import io
 import re
-from collections import deque
 from collections.abc import Iterator
 
 import webencodings
@@ -12,6 +10,7 @@ from .content import Content, Head
 from .search import Searchable
 
 COLOUR = r"\x1b\[[\d;]{0,20}m"
+_BLOCK_BYTES = 8 * MIB  # Patterns are compiled anew for each block.
 _JSON_OBJECT = re.compile(r'(?:\[\s*)?\{\s*"')
 _NOTHING = Searchable("")
 _JOB_IDS = (
@@ -28,16 +27,25 @@ def text_of(head: Head) -> Searchable:
 
 
 def log_blocks(content: Content) -> Iterator[str]:
-    """About a megabyte of whole lines at a time. A progress bar's carriage return ends a line, as does a megabyte."""
+    """Some megabytes of whole lines at a time. A progress bar's carriage return ends a line, as does a full block."""
+    return map(with_line_feeds, blocks_as_written(content))
+
+
+def with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def blocks_as_written(content: Content) -> Iterator[str]:
+    """As `log_blocks`, with their own line ends."""
     decoder, rest = webencodings.IncrementalDecoder(webencodings.UTF8, errors="replace"), ""
-    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     with content.open() as stream:
-        while data := stream.read(MIB):
-            text = rest + line_ends.decode(decoder.decode(data)).replace("\xa0", " ")
-            end = text.rfind("\n") + 1 or (len(text) if len(text) > MIB else 0)
+        data = stream.read(_BLOCK_BYTES)
+        while following := stream.read(_BLOCK_BYTES):
+            text = rest + decoder.decode(data).replace("\xa0", " ")
+            end = text.rfind("\n") + 1 or text.rfind("\r") + 1 or (len(text) if len(text) > _BLOCK_BYTES else 0)
             yield text[:end]
-            rest = text[end:]
-    yield rest + line_ends.decode(decoder.decode(b"", final=True), final=True)
+            data, rest = following, text[end:]
+    yield rest + decoder.decode(data, final=True).replace("\xa0", " ")
 
 
 def line_before(text: str, position: int, most: int = 400) -> str:
@@ -49,16 +57,14 @@ class SchedulerIds:
 
     def __init__(self) -> None:
         self._first = ""
-        self._last: deque[str] = deque(maxlen=2)
+        self._last = ""
 
     def scan(self, block: str) -> None:
-        if len(self._first) < MIB:
-            self._first += block
-        else:
-            self._last.append(block)
+        room = MIB - len(self._first)
+        self._first += block[:room]
+        self._last = (self._last + block[max(room, len(block) - MIB) :])[-MIB:]
 
     @property
     def sole(self) -> str | None:
-        text = "\n".join([self._first, *self._last])
-        found = {job_id for pattern in _JOB_IDS for job_id in pattern.findall(text)}
+        found = {job_id for pattern in _JOB_IDS for job_id in pattern.findall(f"{self._first}-{self._last}")}
         return found.pop() if len(found) == 1 else None

@@ -12,11 +12,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from fleetprof.tasks.options import MIB
 from fleetprof.tasks.readers.content import Content
 from fleetprof.tasks.readers.dispatch import read_report
-from support.job_logs import megatron_lines, nccl_lines
+from support.job_logs import bar_lines, megatron_lines, nccl_lines, traceback_lines
 
 START = nccl_lines([f"gpu-{number:03}" for number in range(128)], 8)
 CHATTER = "UserWarning: the data loader's worker 3 took 0.25 s to fetch shard 117 of the simulated corpus\n"
 CALL = "gpu-001:4008:4008 [0] NCCL INFO AllReduce: opCount 1f sendbuff 0x7f00 recvbuff 0x7f00 count 4096 datatype 9\n"
+CAUGHT = traceback_lines("ValueError: a simulated sample is damaged", first_frame="load")
 
 
 def steps(piece, count):
@@ -26,6 +27,10 @@ def steps(piece, count):
 LOGS = {
     "Warnings, and a step line in every 100": lambda piece: CHATTER * 9900 + steps(piece, 100),
     "NCCL's line for every call": lambda piece: CALL * 9900 + steps(piece, 10),
+    "Warnings, and a caught exception in every 1,000": lambda piece: (CHATTER * 1000 + CAUGHT) * 10,
+    "Nothing but a progress bar": lambda piece: bar_lines(
+        range(1, 10_001), 10_000, 0.5, f"Epoch {piece}: ", ", loss=2.5"
+    ),
     "Nothing but step lines": lambda piece: steps(piece, 5000),
     "Nothing but NCCL's start-up lines": lambda piece: START,
 }

@@ -57,6 +57,48 @@ def megatron_lines(milliseconds, start=None, first_step=1):
     return "".join(lines)
 
 
+def traceback_lines(error, rank=None, first_frame="<module>"):
+    """An exception that nothing caught, unless its first frame is a function's."""
+    lines = [
+        "Traceback (most recent call last):",
+        f'  File "/jobs/train.py", line 90, in {first_frame}',
+        "    main()",
+        '  File "/jobs/train.py", line 41, in main',
+        "    model(batch).backward()",
+        error,
+    ]
+    return "".join(f"{'' if rank is None else f'[rank{rank}]: '}{line}\n" for line in lines)
+
+
+def torchrun_lines(rank, host, exit_code=1):
+    """How torchrun reports a rank that has died."""
+    return (
+        f"E1003 02:20:01.5 77 torch/distributed/elastic/multiprocessing/api.py:869] failed (exitcode: {exit_code}) "
+        "local_rank: 0 (pid: 4000) of binary: python\n"
+        + traceback_lines("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
+        + f"Root Cause (first observed failure):\n[0]:\n  host      : {host}\n  rank      : {rank} (local_rank: 0)\n"
+        f"  exitcode  : {exit_code} (pid: 4000)\n"
+    )
+
+
+def slurm_line(reason="", what="JOB 4812345", at="2026-10-03T02:30:00"):
+    return f"slurmstepd: error: *** {what} ON gpu-01 CANCELLED AT {at}{f' DUE TO {reason}' if reason else ''} ***\n"
+
+
+def bar_lines(steps, total, seconds, label="", postfix=""):
+    """The states of a tqdm bar at these steps."""
+
+    def clock(time):
+        return f"{int(time) // 60:02}:{int(time) % 60:02}"
+
+    pace = f"{seconds:5.2f}s/it" if seconds > 1 else f"{1 / seconds:5.2f}it/s"
+    return "".join(
+        f"\r{label}{100 * step // total:3}%|██   | {step}/{total} "
+        f"[{clock(step * seconds)}<{clock((total - step) * seconds)}, {pace}{postfix}]"
+        for step in steps
+    )
+
+
 def call(group, number, is_pending=False, operation="all_reduce", at=None, size=64, start=1_790_992_800):
     """An entry of a dump. `at` is in seconds after the job's start."""
     return {

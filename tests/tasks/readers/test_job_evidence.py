@@ -13,13 +13,13 @@ from support.job_logs import megatron_lines, nccl_lines, timeout_line
 from support.reading import read, rows
 from support.shared import FIXTURES
 
-FORMATS = ("nccl_log", "training_log", "flight_recorder", "nccl_inspector")
+FORMATS = ("job_log", "nccl_log", "training_log", "flight_recorder", "nccl_inspector")
 NCCL_LOG = FIXTURES / "nccl_log/sockets_and_timeout.log"
 SAMPLE = FIXTURES / "nccl_inspector/gpu-01-pid4001.log"
 
 
 def places(outcome):
-    return [(own.rank, own.node, own.pci_bus_id) for own in outcome.captures[0].about.processes]
+    return [(process.rank, process.node, process.pci_bus_id) for process in outcome.captures[0].about.processes]
 
 
 def seconds(outcome):
@@ -121,8 +121,8 @@ def test_nemos_lines_and_its_progress_bar():
     assert seconds(read(log)) == {1994: 1.5, 2002: 1.6}
 
 
-def test_one_file_feeds_both_log_readers_wherever_its_blocks_end_and_whatever_its_size(monkeypatch):
-    monkeypatch.setattr(log_text, "MIB", 300)
+def test_one_file_gives_ranks_steps_and_timeouts_wherever_its_blocks_end_and_whatever_its_size(monkeypatch):
+    monkeypatch.setattr(log_text, "_BLOCK_BYTES", 300)
     monkeypatch.setattr("fleetprof.tasks.readers.content.HEAD_BYTES", 500)
     log = nccl_lines(["gpu-01", "gpu-02"]) + megatron_lines([1000] * 5) + timeout_line(1)
     outcome = read(log, Limits(in_memory_bytes=1000))
@@ -183,7 +183,7 @@ def test_the_inspectors_rank_is_that_of_its_widest_communicator_and_lines_may_in
     ]
     enqueue = {"coll_perf": lines[0]["coll_perf"] | {"coll_timing_source": "collective_cpu"}}
     plain, newer = read(SAMPLE), read("\n".join(map(json.dumps, [*inheriting, enqueue])) + '\n{"coll_perf": {"co')
-    assert [(own.rank, own.pid) for own in plain.captures[0].about.processes] == [(1, 4001)]
+    assert [(process.rank, process.pid) for process in plain.captures[0].about.processes] == [(1, 4001)]
     assert [row["duration_ns"] for row in rows(plain, "sampled_calls")] == [90_000, 700_000, 900_000]
     assert (newer.status, rows(newer, "sampled_calls")) == ("partial", rows(plain, "sampled_calls"))
 

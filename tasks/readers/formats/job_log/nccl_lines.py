@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .content import BadReport
-from .log_text import COLOUR, line_before
+from ...content import BadReport
+from ...log_text import COLOUR, line_before, with_line_feeds
 
 _MOST_STATEMENTS = 400_000  # different ones; a rank makes some twenty
 
@@ -20,7 +20,7 @@ _STATEMENT = re.compile(
     r"(?:COLL)?NET/([A-Za-z][\w -]{0,30})/\d(?:([\w/()]{0,60})(?:[ \t]{0,9}\n| comm ))?"
     r"|(P2P|SHM|direct shared memory)))"
 )
-_WRITER = re.compile(r"([A-Za-z0-9][\w.-]*):(\d{1,9}):\d{1,9} \[(\d{1,3})\] ")
+_GPU = re.compile(r"([A-Za-z0-9][\w.-]*):(\d{1,9}):\d{1,9} \[(\d{1,3})\] ")
 _TCP_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (?:tcp|sockets)\b")
 # NCCL reports the settings that it reads. A batch script may print them too.
 _SOCKET_SETTING = re.compile(
@@ -29,7 +29,7 @@ _SOCKET_SETTING = re.compile(
 _BEFORE_SETTING = re.compile(r".*NCCL INFO (?:\w+ )?| *(?:\d+: )?(?:\++ )?|(?:\++ )?export |declare -x ")
 
 
-class Writer(NamedTuple):
+class Gpu(NamedTuple):
     """One GPU of one process."""
 
     host: str
@@ -60,45 +60,48 @@ class NcclLines:
         self.socket_settings: set[str] = set()  # the names of those that ask for TCP
 
     def scan(self, block: str) -> None:
-        for found in _STATEMENT.finditer(block) if "NCCL INFO" in block else ():
-            writer = " ".join(line_before(block, found.start(), 120).split(" ")[-3:])
-            self._counts[writer, found.groups()] += 1
+        if "NCCL" not in block and "FI_PROVIDER" not in block:
+            return
+        block = with_line_feeds(block)
+        for found in _STATEMENT.finditer(block):
+            gpu = " ".join(line_before(block, found.start(), 120).split(" ")[-3:])
+            self._counts[gpu, found.groups()] += 1
         for found in _TCP_PROVIDER.finditer(block):
-            if chooser := _writer(line_before(block, found.start())):
+            if chooser := _gpu_in(line_before(block, found.start())):
                 self.tcp_hosts.add(chooser.host)
-        for found in _SOCKET_SETTING.finditer(block) if "NCCL_" in block or "FI_PROVIDER" in block else ():
+        for found in _SOCKET_SETTING.finditer(block):
             if _BEFORE_SETTING.fullmatch(line_before(block, found.start())):
                 self.socket_settings.add(found[1])
         if len(self._counts) > _MOST_STATEMENTS:
             raise BadReport(f"NCCL makes over {_MOST_STATEMENTS:,} different statements: save a log for each host")
 
-    def statements(self) -> Iterator[tuple[Writer, Statement]]:
+    def statements(self) -> Iterator[tuple[Gpu, Statement]]:
         """Each once, in the log's order."""
-        writers = {text: _writer(text) for text in {text for text, _ in self._counts}}
-        lines: Counter[Writer] = Counter()
+        gpus = {text: _gpu_in(text) for text in {text for text, _ in self._counts}}
+        lines: Counter[Gpu] = Counter()
         for (text, _), count in self._counts.items():
-            if writer := writers[text]:
-                lines[writer] += count
+            if gpu := gpus[text]:
+                lines[gpu] += count
         hosts = _real_hosts(lines)
         for text, groups in self._counts:
-            if writer := writers[text]:
+            if gpu := gpus[text]:
                 statement = Statement._make(groups)
-                device = int(statement.device or writer.device)
-                yield Writer(hosts[writer.host, writer.pid], writer.pid, device), statement
+                device = int(statement.device or gpu.device)
+                yield Gpu(hosts[gpu.host, gpu.pid], gpu.pid, device), statement
 
 
-def _writer(text: str) -> Writer | None:
-    found = _WRITER.findall(re.sub(COLOUR, " ", text))
-    return Writer(found[-1][0], int(found[-1][1]), int(found[-1][2])) if found else None
+def _gpu_in(text: str) -> Gpu | None:
+    found = _GPU.findall(re.sub(COLOUR, " ", text))
+    return Gpu(found[-1][0], int(found[-1][1]), int(found[-1][2])) if found else None
 
 
-def _real_hosts(lines: Counter[Writer]) -> dict[tuple[str, int], str]:
+def _real_hosts(lines: Counter[Gpu]) -> dict[tuple[str, int], str]:
     """A cut puts letters before a host's name, or takes some off. The process's commonest spelling is the real one."""
     by_pid: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
     overall: Counter[str] = Counter()
-    for writer, count in lines.items():
-        by_pid[writer.pid, writer.host[-5:]][writer.host] += count
-        overall[writer.host] += count
+    for gpu, count in lines.items():
+        by_pid[gpu.pid, gpu.host[-5:]][gpu.host] += count
+        overall[gpu.host] += count
     hosts = {}
     for (pid, _), names in by_pid.items():
         commonest = sorted(names, key=lambda name: (-names[name], -overall[name], len(name)))[:8]

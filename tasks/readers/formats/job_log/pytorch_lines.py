@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .log_text import COLOUR, line_before
-
 _WATCHDOG = "Watchdog caught collective operation timeout"
 _SIGNALS = ("Received a dump signal", "Received a global ", "Received a timeout signal", "flight recorder dump signal")
 TIMEOUT_MARKERS = (_WATCHDOG, *_SIGNALS)
@@ -36,20 +34,30 @@ class Timeout(NamedTuple):
 
 
 def global_rank_in(line_start: str) -> int | None:
-    named = _GLOBAL_RANK.findall(re.sub(COLOUR, "", line_start))
+    named = _GLOBAL_RANK.findall(line_start)
     return int("".join(named[-1])) if named else None
 
 
-def timeouts_in(block: str) -> Iterator[Timeout]:
-    for found in _TIMEOUT.finditer(block) if _WATCHDOG in block else ():
+class Timeouts:
+    def __init__(self) -> None:
+        self._by_rank: dict[int | None, Timeout] = {}
+
+    def scan(self, line: str) -> None:
+        for timeout in _timeouts_in(line):
+            earlier = self._by_rank.get(timeout.global_rank)
+            if not (earlier and earlier.operation):
+                self._by_rank[timeout.global_rank] = timeout
+
+    def first(self) -> list[Timeout]:
+        """Each rank's. A timeout is printed several times, and not always with its rank."""
+        return [timeout for rank, timeout in self._by_rank.items() if rank is not None] or [*self._by_rank.values()]
+
+
+def _timeouts_in(line: str) -> Iterator[Timeout]:
+    for found in _TIMEOUT.finditer(line):
         number, operation, milliseconds = found.groups()
-        rank = global_rank_in(line_before(block, found.start()))
-        yield Timeout(
-            rank, operation, int(number) if number else None, int(milliseconds) * 10**6 if milliseconds else None
-        )
-    for found in _SIGNAL.finditer(block) if "Received a " in block or "dump signal" in block else ():
+        waited_ns = int(milliseconds) * 10**6 if milliseconds else None
+        yield Timeout(global_rank_in(line[: found.start()]), operation, int(number) if number else None, waited_ns)
+    for found in _SIGNAL.finditer(line):
         sender, is_local = found.groups()
-        if is_local:
-            yield Timeout(global_rank_in(line_before(block, found.end())))
-        else:
-            yield Timeout(int(sender) if sender else None)
+        yield Timeout(global_rank_in(line[: found.end()]) if is_local else int(sender) if sender else None)

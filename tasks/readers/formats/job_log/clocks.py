@@ -1,0 +1,53 @@
+"""The time stamps at the start of step lines."""
+
+from datetime import UTC, datetime, tzinfo
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...placement import moment_in
+from .lines import Floats, groups_in, seconds_in
+
+# A time that follows one of these words is more likely a duration or a forecast.
+_FIGURES = r"(?is)(?:\beta\b|\bstep\b|\biter|loss|elapsed|remaining).*"
+_STAMP = (
+    r"(?:(?P<date>20\d\d[-/]\d\d[-/]\d\d)[T _,]+|\d\d[-/]\d\d(?:[-/]\d+)?,? |\b[IWE]\d\d\d\d |^|\[)"
+    r"(?P<time>\d\d:\d\d:\d\d(?:[.,]\d+)?)(?P<zone>Z|[+-]\d\d:?\d\d)?"
+)
+_DAY_SECONDS = 86_400
+_ZONE_STEP_SECONDS = 900  # Clocks are put forward and back only at a quarter of an hour.
+
+
+class Clock(NamedTuple):
+    seconds: Floats  # NaN where a line states no time
+    is_dated: bool  # The seconds count from 1970. Otherwise only their differences mean anything.
+
+
+def stamps_in(texts: pa.Array) -> pa.RecordBatch:
+    return pa.record_batch(groups_in(pc.replace_substring_regex(texts, _FIGURES, "", max_replacements=1), _STAMP))
+
+
+def clock_of(stamps: pa.Table, zone: tzinfo) -> Clock:
+    seconds = seconds_in(stamps["time"].combine_chunks())
+    is_timed = ~np.isnan(seconds)
+    stamps, of_day = stamps.filter(is_timed), seconds[is_timed]
+    if not len(of_day):
+        return Clock(seconds, False)
+    dates = stamps["date"].combine_chunks().dictionary_encode()
+    if b"" in dates.dictionary.to_pylist():
+        seconds[is_timed] = np.unwrap(of_day, period=_DAY_SECONDS)
+        return Clock(seconds, False)
+    # Parsing a date is slow, so that is done once for each run of lines that are in the same quarter of an hour.
+    quarters = dates.indices.to_numpy() * float(_DAY_SECONDS) + of_day // _ZONE_STEP_SECONDS
+    starts = np.flatnonzero(np.diff(quarters, prepend=-1))
+    midnights, latest = [], None
+    for start, stamp in zip(starts, stamps.take(starts).to_pylist(), strict=True):
+        if midnights and not np.isnan(midnights[-1]):
+            latest = datetime.fromtimestamp(midnights[-1] + of_day[start - 1], UTC)
+        text = b"%s %s%s" % (stamp["date"].replace(b"/", b"-"), stamp["time"][:8], stamp["zone"])
+        moment = moment_in(text.decode(), zone, latest)
+        midnights.append(moment.timestamp() - of_day[start] // 1 if moment else np.nan)
+    seconds[is_timed] = np.repeat(midnights, np.diff(starts, append=len(of_day))) + of_day
+    return Clock(seconds, True)

@@ -1,0 +1,178 @@
+"""Finds the lines that may tell how a job ended. Which of them is the cause is decided later, from all of its logs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from .....schemas.job_evidence import GPU_ERROR_LINES, WATCHDOG_TIMEOUTS
+from .....schemas.outcomes import LOG_EVENTS, Role
+from ....log_patterns import IGNORE, SignaturePattern, any_of
+from ...content import BadReport
+from ...contract import Process
+from ...placement import moment_in
+from . import tracebacks
+from .lines import Integers, Lines
+from .pytorch_lines import Timeouts
+from .signatures import SIGNATURES, Signature
+from .steps import Steps
+from .tracebacks import Fate, Raised, Tracebacks
+from .writers import LISTED_FAILURE, Writer, Writers
+
+_MOST_EVENTS = 400_000  # different ones; a rank has a few
+_CONTEXT_BYTES = 400  # Of a longer line, only this much on either side of the message is looked at.
+# A traced command, a line of source, or a hint to search for the error.
+_ONLY_MENTIONED = re.compile(
+    r"\b(?:grep|echo|if|case|raise|except|assert|Search for)\b|print\(|(?:^|\s)(?:#|//|\++) |^[^\"]*\"[^\"]*$"
+)
+_REPORTED = re.compile(r"error|fail|exception|what\(\)", re.I)
+_BENCHMARKS_LINE = "Test CUDA failure"  # The reader of nccl-tests reports it.
+_ANY_EXCEPTION = Signature("", Role.HANDLED, "program_error")
+
+
+class _Kind(NamedTuple):
+    role: Role
+    outcome: str | None
+    error_type: str | None
+    writer: Writer
+
+
+@dataclass
+class _Occurrence:
+    position: int
+    line_number: int
+    last_line_number: int
+    step_lines_before: int
+    printed_at: datetime | None = None
+
+
+class Events:
+    """Of each kind of line from each writer, it keeps the first since training last went on."""
+
+    def __init__(self, given: Sequence[SignaturePattern], zone: tzinfo) -> None:
+        self._signatures = [*map(Signature.of, given), *SIGNATURES]
+        telling = [signature.pattern for signature in self._signatures if signature.role != Role.HARMLESS]
+        self.pattern = any_of([*telling, *tracebacks.PATTERNS, LISTED_FAILURE])
+        self._zone = zone
+        self._tracebacks, self._writers, self._timeouts = Tracebacks(), Writers(), Timeouts()
+        self._found: dict[_Kind, _Occurrence] = {}
+        self._latest: dict[Writer, _Kind] = {}
+        self._gpu_errors: dict[tuple[str, Writer], int] = {}  # the first line of each
+
+    def scan(self, lines: Lines, step_lines_before: Integers) -> None:
+        """`lines` are those that match `pattern`."""
+        matched = dict(self._matches(lines))
+        rows = zip(lines.texts.to_pylist(), lines.positions.tolist(), lines.numbers.tolist(), strict=True)
+        for index, (data, position, number) in enumerate(rows):
+            signature, start = matched.get(position, (None, 0))
+            before = data[max(start - _CONTEXT_BYTES, 0) : start].decode(errors="replace")
+            line = before + data[start : start + _CONTEXT_BYTES].decode(errors="replace")
+            self._writers.follow(line)
+            raised = self._tracebacks.follow(line, position)
+            if signature and not raised and _is_only_mentioned(signature, before):
+                continue
+            if (not signature and not raised) or (signature and signature.outcome == IGNORE):
+                continue
+            message_start = line.index(raised.name) if raised else len(before)
+            writer = self._writers.of(line, message_start)
+            if signature and signature.gpu_error and _BENCHMARKS_LINE not in line:
+                self._gpu_errors.setdefault((signature.gpu_error, writer), number)
+            if signature and signature.role == Role.TIMEOUT:
+                self._timeouts.scan(line)
+            if raised and raised.name == "KeyboardInterrupt" and raised.is_chained:
+                self._make_fatal(writer)
+            steps = int(step_lines_before[index])
+            for role, outcome, error_type in _meanings(signature, raised, has_stepped=steps > 0):
+                # A message may hold any date. Only the scheduler's is that of the event.
+                dated = line if role == Role.SCHEDULER else line[:message_start]
+                occurrence = _Occurrence(position, number, number, steps, moment_in(dated, self._zone))
+                self._latest[writer] = kind = _Kind(role, outcome, error_type, writer)
+                self._add(kind, occurrence)
+        if len(self._found) > _MOST_EVENTS:
+            raise BadReport(f"over {_MOST_EVENTS:,} different failures are reported: save a log for each host")
+
+    def tables(self, steps: Steps, processes: Sequence[Process], line_count: int) -> dict[str, pa.Table]:
+        places = self._writers.placed(processes) | {Writer(): (None, None)}
+        if last := steps.final_line:
+            self._add(_Kind(Role.FINISH, "completed", None, Writer()), _Occurrence(*last, last[1], 0))
+        events = [
+            {
+                "role": kind.role.value,
+                "outcome": kind.outcome,
+                "error_type": kind.error_type,
+                "global_rank": places[kind.writer][0],
+                "hosts": places[kind.writer][1],
+                "line_number": occurrence.line_number,
+                "lines_after": line_count - occurrence.last_line_number,
+                "printed_at": occurrence.printed_at,
+                **steps.after(occurrence.position)._asdict(),
+            }
+            for kind, occurrence in self._found.items()
+        ]
+        gpu_errors = [
+            {"global_rank": places[writer][0], "hosts": places[writer][1], "meaning": meaning, "line_number": number}
+            for (meaning, writer), number in self._gpu_errors.items()
+        ]
+        return {
+            LOG_EVENTS.name: LOG_EVENTS.read.from_rows(events),
+            GPU_ERROR_LINES.name: GPU_ERROR_LINES.read.from_rows(gpu_errors),
+            WATCHDOG_TIMEOUTS.name: WATCHDOG_TIMEOUTS.read.from_rows(each._asdict() for each in self._timeouts.first()),
+        }
+
+    def _matches(self, lines: Lines) -> Iterator[tuple[int, tuple[Signature, int]]]:
+        """By a line's position, its first signature and where that starts."""
+        lines = lines[~lines.match(tracebacks.FRAME)]
+        for signature in self._signatures:
+            if not lines:
+                return
+            is_match = lines.match(signature.pattern)
+            if is_match.any():
+                matching, lines = lines[is_match], lines[~is_match]
+                for position, start in zip(matching.positions, matching.find(signature.pattern), strict=True):
+                    yield int(position), (signature, int(start))
+
+    def _make_fatal(self, writer: Writer) -> None:
+        """The user interrupted a process that was still cleaning up after its latest error."""
+        if (kind := self._latest.get(writer)) and kind.role in (Role.ERROR, Role.HANDLED):
+            self._add(kind._replace(role=Role.FATAL), self._found[kind])
+
+    def _add(self, kind: _Kind, occurrence: _Occurrence) -> None:
+        earlier = self._found.get(kind)
+        if earlier and occurrence.step_lines_before <= earlier.step_lines_before + 1:
+            earlier.last_line_number = occurrence.line_number
+        else:
+            self._found[kind] = occurrence
+
+
+def _is_only_mentioned(signature: Signature, before: str) -> bool:
+    if signature.role == Role.SCHEDULER:  # Its line is glued to whatever the program last printed.
+        return "grep " in before or "echo " in before
+    return bool(_ONLY_MENTIONED.search(before)) or bool(signature.gpu_error and not _REPORTED.search(before))
+
+
+def _meanings(
+    signature: Signature | None, raised: Raised | None, has_stepped: bool
+) -> Iterator[tuple[Role, str | None, str | None]]:
+    """A line's role, outcome and error type, from its wording and from what became of its exception."""
+    if not raised:
+        if signature and signature.role != Role.HARMLESS:
+            yield signature.role, signature.outcome, signature.signal
+        return
+    if not signature or signature.role in (Role.HARMLESS, Role.FINISH, Role.DONE):
+        signature = _ANY_EXCEPTION
+    role, outcome, error_type = signature.role, signature.outcome, signature.signal or raised.name
+    if raised.fate == Fate.UNCAUGHT:
+        yield Role.FATAL if role in (Role.ERROR, Role.HANDLED) else role, outcome, error_type
+        if role == Role.LOCAL:
+            yield Role.FATAL, "program_error", error_type
+    elif raised.fate == Fate.IGNORED or (role == Role.ECHO and raised.fate != Fate.UNKNOWN):
+        return
+    elif role == Role.HANDLED and (has_stepped or raised.fate == Fate.ENDED_A_WORKER):
+        yield Role.ERROR, outcome, error_type  # Most harmless tracebacks are printed while libraries load.
+    elif role == Role.SYMPTOM and outcome == "program_error":
+        yield Role.HANDLED, outcome, error_type
+    else:
+        yield Role.ERROR if role == Role.FATAL else role, outcome, error_type

@@ -1,0 +1,82 @@
+"""A log's lines as Arrow arrays.
+
+Arrow matches with RE2, which tries any number of patterns in one pass, and in time that is linear whatever they are.
+"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+_TERMINAL_CODES = re.compile(rb"\x1b\[[\d;?]{0,20}[A-Za-z]")
+_NUMBER = r"^\d{1,15}(?:\.\d*)?(?:[eE][-+]?\d\d?)?$"
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A carriage return ends a line here, so that each state of a progress bar is one."""
+
+    texts: pa.Array
+    positions: Integers  # among all such lines of the log
+    numbers: Integers  # as an editor counts them, by line feeds alone
+
+    @classmethod
+    def of(cls, block: str, before: "Lines | None" = None) -> "Lines":
+        """`block` holds whole lines, and follows those `before`."""
+        stated = _TERMINAL_CODES.sub(b"", block.encode()) if "\x1b" in block else block.encode()
+        data = stated.replace(b"\r", b"\n")
+        # The empty line after the last line end is where the next block goes on.
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        offsets = np.concatenate([[0], ends + 1, [len(data)]]).astype(np.int32)
+        texts = pa.Array.from_buffers(pa.binary(), len(ends) + 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+        feeds = np.concatenate([[0], np.cumsum(np.frombuffer(stated, np.uint8)[ends] == ord("\n"))])
+        position, number = (before.positions[-1], before.numbers[-1]) if before else (0, 1)
+        return cls(texts, position + np.arange(len(texts)), number + feeds)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __getitem__(self, mask: Mask) -> "Lines":
+        return self if mask.all() else Lines(self.texts.filter(mask), self.positions[mask], self.numbers[mask])
+
+    def match(self, pattern: str) -> Mask:
+        if not self:
+            return np.zeros(0, bool)
+        matches: Mask = pc.match_substring_regex(self.texts, f"(?m){pattern}").to_numpy(zero_copy_only=False)
+        return matches
+
+    def matching(self, pattern: str) -> "Lines":
+        return self[self.match(pattern)]
+
+    def find(self, pattern: str) -> Integers:
+        """The byte at which it starts in each line, or -1."""
+        starts: Integers = pc.find_substring_regex(self.texts, f"(?m){pattern}").to_numpy()
+        return starts
+
+
+def groups_in(texts: pa.Array, pattern: str) -> dict[str, pa.Array]:
+    """Each named group's text in each line: empty where the group, or the whole pattern, does not match."""
+    found = pc.extract_regex(texts, f"(?m){pattern}")
+    return {field.name: column.fill_null(b"") for field, column in zip(found.type, found.flatten(), strict=True)}
+
+
+def numbers_in(texts: pa.Array) -> Floats:
+    """NaN for a text that is no number. Commas group thousands."""
+    plain = pc.replace_substring(texts, ",", "")
+    valid = pc.if_else(pc.match_substring_regex(plain, _NUMBER), plain, None)
+    numbers: Floats = valid.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return numbers
+
+
+def seconds_in(texts: pa.Array) -> Floats:
+    """Of `1:02:03.5`, `02:03` or plain seconds."""
+    parts = groups_in(pc.replace_substring(texts, ",", "."), r"^(?:(?:(?P<h>\d+):)?(?P<m>\d+):)?(?P<s>[\d.]+)$")
+    hours, minutes, seconds = (numbers_in(parts[name]) for name in "hms")
+    return np.nan_to_num(hours) * 3600 + np.nan_to_num(minutes) * 60 + seconds

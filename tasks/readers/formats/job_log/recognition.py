@@ -1,0 +1,102 @@
+"""Whether a file is a job's log. Every file is asked, so a pattern is tried only where its marker occurs."""
+
+import re
+from collections.abc import Mapping
+from itertools import islice
+
+from ....log_patterns import LogPatterns, any_of
+from ...content import Head
+from ...log_text import line_before, text_of
+from ...search import Searchable
+from . import trainer
+from .lines import Lines
+from .pytorch_lines import TIMEOUT_MARKERS
+
+
+def _compiled(signs: Mapping[str, str]) -> dict[str, re.Pattern[str]]:
+    """Each marker, followed by its pattern."""
+    return {marker: re.compile(re.escape(marker) + rest, re.M) for marker, rest in signs.items()}
+
+
+_STEP_SIGNS = _compiled(
+    {
+        "elapsed time per iteration (": r"m?s\): +\d",
+        "using world size: ": r"\d",
+        "train_step_timing in s": r"[:=] ?\d",
+        " - INFO - ": r"(?:\x1b\S{0,20}m)?(?:step: *\d|Training starts at)",
+        "completed step: ": r"\d",
+        ":::MLLOG {": "",
+        "ms step_avg:": r"\d",
+        "RunningAvgSamplesPerSec=": r"\d",
+        "  max mem: ": r"\d",
+        "{'loss': ": r"'?\d[^\n]{0,300}'epoch': ",
+        "{'train_runtime': ": r"'?\d",
+    }
+)
+_BAR = re.compile(
+    r"\d(?:it)? \[\d[\d:]+[<,][\d:, ]+\.\d+ ?(?:s/(?:it|batch|step)|(?:it|batch|step)\w*/s)|\d • [\d:]+ +[\d.]+it/s"
+)
+_LOSS = re.compile(r"oss\D{0,20}\d+\.\d")
+_COUNTER = re.compile(r"(?i)(?:step|it|iter|iteration|itr|batch|update|epoch|train)s?\W{1,12}\d")
+_LEAST_STEP_LINES = 3
+_MOST_TRIES = 200
+
+_ENDING_SIGNS = _compiled(
+    {
+        "Traceback (most recent call last)": r"(?s:.{0,2000}?)(?:File \"[^<]|\.py\S{0,20}:\S{0,20}\d)",
+        " CANCELLED AT ": r"[\dT:-]+ ",
+        "slurmstepd": r"(?:-\S+)?: error: ",
+        "srun: error: ": r"\S+: task",
+        " oom_kill event": "",
+        "Sender: LSF System": "",
+        "job killed ": r"(?:after reaching LSF|by owner)",
+        "=>> PBS: job killed: ": "",
+        "failed (exitcode: ": r"-?\d",
+        " death signal, shutting down workers": "",
+        "exits with return code = ": r"-?\d",
+        ".py: error: ": r"(?:unrecognized arg|the following arg|argument )",
+        ": can't open file '": "",
+        "CUDA out of memory. Tried to allocate ": r"\d",
+        "Error: CUDA error: ": "",
+        "terminate called after throwing an instance of '": "",
+        "Fatal Python error: ": r"\w[\w ]*$",
+        "(core dumped)": r"(?<=[ t] \(core dumped\))(?:\s*$| +(?:python|torchrun|srun))",
+        " Killed  ": r" *(?:python|torchrun|srun)",
+        "] Caught signal ": r"\d",
+        " exited on signal ": r"\d",
+    }
+)
+_GPU_ERROR = re.compile(
+    r"uncorrectable (?:ECC error encountered|NVLink error detected)|CUDA_ERROR_(?:ECC|NVLINK)_UNCORRECTABLE"
+    r"|cudaError(?:ECC|Nvlink)Uncorrectable|hipErrorECCNotCorrectable"
+)
+
+
+def has_nccl_lines(head: Head) -> bool:
+    log = text_of(head)
+    if log.holds("] NCCL INFO ", " NCCL WARN ", *TIMEOUT_MARKERS) and log.holds("NCCL"):
+        return True
+    return log.holds("correctable", "CORRECTABLE", "NotCorrectable") and bool(_GPU_ERROR.search(log.text))
+
+
+def has_steps(head: Head) -> bool:
+    log = text_of(head)
+    if trainer.is_state(head) or _shows_any(log, _STEP_SIGNS):
+        return True
+    if log.holds("it/s", "s/it", "batch/s", "s/batch", "step/s", "s/step") and _BAR.search(log.text):
+        return True
+    losses = islice(_LOSS.finditer(log.text), _MOST_TRIES) if log.holds("loss", "Loss") else ()
+    counted = [loss for loss in losses if _COUNTER.search(line_before(log.text, loss.end() + 1))]
+    return len(counted) >= _LEAST_STEP_LINES
+
+
+def has_ending(head: Head) -> bool:
+    return _shows_any(text_of(head), _ENDING_SIGNS)
+
+
+def matches_any(head: Head, given: LogPatterns) -> bool:
+    return bool(given.patterns and Lines.of(text_of(head).text).match(any_of(given.patterns)).any())
+
+
+def _shows_any(log: Searchable, signs: Mapping[str, re.Pattern[str]]) -> bool:
+    return any(signs[marker].search(log.text) for marker in log.may_hold(tuple(signs))) if log.text else False

@@ -1,0 +1,232 @@
+"""The wordings that tell how a job ended. A line takes the first signature that it matches.
+
+An uncaught exception needs none: it is a `program_error` unless a signature says more.
+"""
+
+from typing import NamedTuple
+
+from .....schemas.job_evidence import ECC_ERROR, NVLINK_ERROR
+from .....schemas.outcomes import STOPS, Role
+from ....log_patterns import IGNORE, SignaturePattern
+
+
+class Signature(NamedTuple):
+    pattern: str
+    role: Role
+    outcome: str | None = None
+    signal: str | None = None  # stored as the error's type
+    gpu_error: str | None = None  # what it means, if only a GPU's hardware can cause it
+
+    @classmethod
+    def of(cls, given: SignaturePattern) -> "Signature":
+        """A user's wording is taken to end the job, unless training goes on after it."""
+        if given.outcome == IGNORE:
+            return cls(given.pattern, Role.HARMLESS, IGNORE)
+        roles = {"completed": Role.FINISH, "hang": Role.TIMEOUT, **dict.fromkeys(STOPS, Role.SCHEDULER)}
+        return cls(given.pattern, roles.get(given.outcome, Role.FATAL), given.outcome)
+
+
+def _any(role: Role, outcome: str | None, *patterns: str) -> Signature:
+    return Signature("|".join(patterns), role, outcome)
+
+
+def _killed_by(signal: str, number: int, words: str, role: Role) -> Signature:
+    """How shells, launchers and Python say that a signal ended a process."""
+    patterns = (
+        rf"(?:exitcode *: |return code =? ?|exit code:? )-{number}\b",
+        rf"(?:died from|exited on|Caught|KILLED BY) (?:signal|SIGNAL:) {number}\b",
+        rf"(?:terminated with signal |died with <Signals\.){signal}",
+        rf"(?:line \d+: +\d+|tasks? [\d,-]+:|killed by signal:|Signal:|Fatal Python error:) {words}",
+        rf"^{words}(?: +\(core dumped\))?\s*$",
+    )
+    return Signature("|".join(patterns), role, "crash", signal)
+
+
+_SLURM = r"\*\*\* (?:JOB|STEP) [\w.+]+ (?:ON \S+ )?CANCELLED AT [^*]*"
+
+_SCHEDULERS = (
+    # The daemon's own log has these lines for every job of a node.
+    _any(Role.HARMLESS, None, r"slurmstepd\[\d+\]: ", r"^\[[\dT:.-]+\] \[\d+\.\w+\] "),
+    _any(Role.SCHEDULER, "node_failure", rf"{_SLURM}DUE TO NODE FAILURE", r"srun: error: Node failure on "),
+    _any(Role.SCHEDULER, "time_limit", rf"{_SLURM}DUE TO TIME LIMIT", r"PBS: job killed: (?:walltime|cput) "),
+    _any(Role.SCHEDULER, "preempted", rf"{_SLURM}DUE TO (?:PREEMPTION|JOB REQUEUE)"),
+    _any(
+        Role.SCHEDULER,
+        "host_out_of_memory",
+        r"Detected \d+ oom[-_]kill event",
+        r"tasks? [\d,-]+: Out Of Memory",
+        r"Exceeded job memory limit\s*$|exceeded (?:virtual )?memory limit \(",
+        r"PBS: job killed: [pv]?mem ",
+        r"Reason: +OOMKilled",
+    ),
+    _any(Role.SIGNAL, None, rf"{_SLURM}DUE TO TASK FAILURE"),
+    _any(Role.SCHEDULER, "cancelled", r"\*\*\* JOB \w+ (?:ON \S+ )?CANCELLED AT ", rf"{_SLURM}DUE to SIGNAL"),
+    _any(Role.SIGNAL, None, _SLURM),
+    _any(Role.SUMMARY, "host_out_of_memory", r"^TERM_(?:MEMLIMIT|SWAP): "),
+    _any(Role.SUMMARY, "time_limit", r"^TERM_(?:RUNLIMIT|CPULIMIT|DEADLINE|WINDOW): "),
+    _any(Role.SUMMARY, "preempted", r"^TERM_(?:PREEMPT|REQUEUE_\w+): "),
+    _any(Role.SUMMARY, "cancelled", r"^TERM_(?:FORCE_)?(?:OWNER|ADMIN): "),
+)
+
+_GPU_FAULTS = (
+    Signature(
+        "uncorrectable ECC error encountered|CUDA_ERROR_ECC_UNCORRECTABLE|cudaErrorECCUncorrectable"
+        "|hipErrorECCNotCorrectable",
+        Role.FATAL,
+        "gpu_fault",
+        gpu_error=ECC_ERROR,
+    ),
+    # A GPU also gets this when the process whose memory it reads has died.
+    Signature(
+        "uncorrectable NVLink error detected|CUDA_ERROR_NVLINK_UNCORRECTABLE|cudaErrorNvlinkUncorrectable",
+        Role.SYMPTOM,
+        "gpu_fault",
+        gpu_error=NVLINK_ERROR,
+    ),
+    _any(Role.ERROR, "gpu_fault", r"has fallen off the bus", r"GPU is lost"),
+)
+
+_TIMEOUTS = _any(
+    Role.TIMEOUT,
+    "hang",
+    r"Watchdog caught collective operation timeout|watchdog got stuck for|Heartbeat monitor timed out",
+    r"Received a (?:global )?(?:dump signal|timeout)|Observed flight recorder dump signal",
+    r"Timed out (?:waiting \d+ms for|after \d+ seconds waiting for clients|initializing process group)",
+    r"Error: (?:The client socket has timed out|Socket Timeout|wait timeout after)|got error: (?:wait|Socket) [Tt]imeout",
+    r"RendezvousTimeoutError|failed to pass monitoredBarrier|Barrier timed out|: Test timeout ",
+)
+
+_SIGNALS = (
+    _any(
+        Role.SIGNAL,
+        "cancelled",
+        r"KeyboardInterrupt(?::|, attempting|\s*$)",
+        r"Received (?:Signals\.SIG(?:INT|HUP)|[12]) death signal|Process \d+ got signal: [12]\b",
+    ),
+    _any(
+        Role.SIGNAL,
+        None,
+        r"Received \S+ death signal|SignalException: |SIGTERMException",
+        r"(?:killed by signal|tasks? [\d,-]+): Terminated",
+    ),
+)
+
+_ENDS = (
+    _any(
+        Role.FINISH,
+        "completed",
+        r"\{'train_runtime': |Training completed\. Do not forget|INFO - Training completed\s*$",
+        r"\[after training is done\]|`Trainer\.fit` stopped: `max_",
+        r':::MLLOG .*"run_stop".*"status": "success"',
+    ),
+    _any(
+        Role.DONE,
+        "completed",
+        r"[Tt]raining (?:is |has )?(?:[Cc]ompleted?|[Ff]inished|[Dd]one)\b|Finished [Tt]raining|Training time:? \d+:",
+        r"Process \d+ exits successfully|^Successfully completed\.|Avg bus bandwidth",
+    ),
+)
+
+_ERRORS = (
+    _any(
+        Role.HARMLESS,
+        None,
+        r"Warning: |(?i:\bretrying\b|skipping (?:this )?batch)",
+        r"call to cuInit",  # TensorFlow goes on without a GPU.
+        r"Tried to allocate more than 1EB",  # The size is what a failed collective left behind.
+    ),
+    _any(
+        Role.ERROR,
+        "host_out_of_memory",
+        r"\b(?:_Array)?MemoryError(?::|\s*$)|\[Errno 12\] |std::bad_alloc|DefaultCPUAllocator: (?:can't|not enough)",
+        r"node running low on memory|out of shared memory|insufficient shared memory \(shm\)",
+    ),
+    _any(
+        Role.ERROR,
+        "gpu_out_of_memory",
+        r"(?:CUDA|HIP|Cuda|cuda)(?: runtime)?(?: error| failure)?[ :(\d)'\[\]]+out of memory|OutOfMemoryError: ",
+        r"CUDA failure \S+ 'out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory",
+        r"(?:BLAS|CUDNN|CUSOLVER|CUSPARSE)_STATUS_ALLOC_FAILED|Failed to CUDA calloc",
+        r"RESOURCE_EXHAUSTED: (?:Out of memory|.*allocat)|ResourceExhaustedError: |OOM when allocating tensor",
+        r"No available memory for the cache blocks|Free memory on device .* is less than desired",
+    ),
+    _any(
+        Role.ERROR,
+        "storage_error",
+        r"No space left on device|(?i:disk quota exceeded)|Stale (?:NFS )?file handle|Input/output error",
+        r"Read-only file system|Not enough disk space|\[Errno (?:107|108)\] ",
+        r"PytorchStreamWriter failed writing|unexpected pos \d+ vs \d+",
+    ),
+    _any(Role.FATAL, "numerics", r"[Ll]oss is -?(?:nan|inf), stopping training"),
+    _any(
+        Role.ERROR,
+        "numerics",
+        r"found (?:NaN|Inf) in local|Unexpected result (?:-?(?:nan|inf)|\S+ \(message)",
+        r"loss scale already at minimum|Minimum loss scale reached|FloatingPointError|returned nan values in its",
+        r"(?:Error|Exception): .*(?i:(?:loss|grad\w*)\b.*\b(?:nan|non-finite|not finite)|\b(?:nan|non-finite) .*(?:loss|grad))",
+    ),
+    _any(
+        Role.LOCAL,
+        "gpu_fault",
+        r"No (?:CUDA|HIP) GPUs are available|no CUDA-capable device is detected|no GPUs found",
+        r"CUDA-capable devices?(?:\(s\))? (?:is/)?are busy or unavailable|CUDA driver initialization failed",
+    ),
+    _any(Role.LOCAL, "network_error", r"Failed to initialize any NET plugin"),
+    _any(
+        Role.ERROR,
+        "network_error",
+        r"NET/IB.*(?:async fatal event|async (?:error )?event.*(?:port error|catastrophic error))",
+    ),
+    _any(
+        Role.SYMPTOM,
+        "network_error",
+        r"NET/IB\w* ?: Got completion (?:from peer|with error)|NET/OFI Request \S+ completed with error",
+        r"NCCL WARN .*(?:No route to host|Network is unreachable)|Transport retry count exceeded",
+    ),
+    _any(
+        Role.FATAL,
+        "program_error",
+        r"\.py: error: |: error: (?:unrecognized arguments|the following arguments are required|argument -)",
+        r"python[\d.]*: (?:can't open file|No module named)|execve\(\): .*No such file|FATAL Flags parsing error",
+        r"Duplicate GPU detected",
+    ),
+    _any(
+        Role.ERROR,
+        "program_error",
+        r"(?:CUDA|HIP|Cuda) (?:error|failure)\b.*(?:illegal|device-side assert|invalid device|misaligned|no kernel image)",
+        r"Assertion `.*` failed\.|Memory access fault by GPU|Error: .*(?:[Aa]ddress already in use|EADDRINUSE)",
+    ),
+    _any(Role.HANDLED, "program_error", r"line \d+: \S+ (?:command not found|No such file or directory)"),
+)
+
+_ECHOES = (
+    _killed_by("SIGSEGV", 11, "Segmentation fault", Role.FATAL),
+    _killed_by("SIGILL", 4, "Illegal instruction", Role.FATAL),
+    _killed_by("SIGFPE", 8, "Floating point exception", Role.FATAL),
+    _killed_by("SIGBUS", 7, "Bus error", Role.SYMPTOM),
+    _killed_by("SIGKILL", 9, "Killed", Role.SYMPTOM),
+    _killed_by("SIGABRT", 6, "Aborted", Role.SYMPTOM),
+    _any(
+        Role.ECHO,
+        None,
+        r"Connection closed by (?:remote )?peer|remote process exited|ncclRemoteError|communicator was aborted",
+        r"Error: .*(?:[Gg]loo|c10d|store->get|TCPStore).*(?:Connection reset|Broken pipe|[Ff]ailed to recv|closed)",
+        r"DistNetworkError: (?:Connection reset|Broken pipe|[Ff]ailed to recv)|Rendezvous(?:Connection|Closed)Error",
+        r"ChildFailedError|exitcode *: -?[1-9]|exits with return code|CalledProcessError: .*(?:python|deepspeed|torchrun)",
+        r"Exited with exit code [1-9]|exited with non-zero status|ProcessExitedException: ",
+    ),
+    _any(
+        Role.SYMPTOM,
+        "program_error",
+        r"NCCL (?:[Ee]rror|failure).*(?:unhandled|internal error|invalid usage|invalid argument)|Test (?:CUDA|HIP) failure",
+        r"BrokenPipeError|ConnectionResetError|EOFError\s*$",
+    ),
+    _any(
+        Role.SYMPTOM,
+        "crash",
+        r"terminate called (?:after throwing|without an active)|DataLoader worker .* exited unexpectedly",
+        r"BrokenProcessPool: |double free or corruption|free\(\): invalid pointer",
+    ),
+)
+
+SIGNATURES = (*_SCHEDULERS, *_GPU_FAULTS, _TIMEOUTS, *_SIGNALS, *_ENDS, *_ERRORS, *_ECHOES)

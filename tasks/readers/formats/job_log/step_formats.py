@@ -1,0 +1,157 @@
+"""The lines in which frameworks log their steps. A line belongs to the first format that it matches.
+
+A pattern's named groups are those of `STEP_GROUPS`, and these:
+
+    series           tells apart the counters that one format shows, of which one counts steps
+    rate             steps a second
+    elapsed_ms       as `elapsed`
+    time_ms          the line's time, since 1970
+    count            as `step`, but it may count samples
+    bar_count        a bar's exact counter, beside a `step` that is rounded
+    tokens_per_process_second   tokens a second that may be one rank's or the job's
+"""
+
+from typing import NamedTuple
+
+from ....log_patterns import StepPattern
+from .lines import Lines, Mask
+
+_NUMBER = r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
+_GROUPED = r"\d+(?:,\d\d\d)*(?:\.\d+)?(?:[eE][-+]?\d+)?"
+_IS = r"""['")]*\s*[:=]?\s*['"]?"""
+_TOKEN_RATE = r"tok(?:ens?)?(?:/|[ _]per[ _])s(?:ec(?:ond)?)?"
+_PER_GPU = r"(?:/|[ _]per[ _])(?:gpu|device)"
+
+# What any step line may state of the job's speed. Of those with one group, the first that matches counts.
+_SPEEDS = (
+    rf"(?i)tflop(?:s|/s){_PER_GPU}{_IS}(?P<tflops_per_gpu>{_GROUPED})",
+    rf"(?i)(?:[|,] ?|  )tflops{_IS}(?P<tflops_per_gpu>{_GROUPED})",
+    rf"(?i)mfu ?\(%{_IS}(?P<mfu_percent>{_NUMBER})",
+    rf"(?i)mfu{_IS}(?P<mfu_percent>{_NUMBER}) ?%",
+    rf"(?i) (?P<mfu_percent>{_NUMBER})% (?:bf16 )?mfu",
+    r"(?i)mfu" + _IS + r"(?P<mfu_percent>[1-9]\d?\.\d+)",  # No fraction is this large.
+    rf"(?i){_TOKEN_RATE}{_PER_GPU}{_IS}(?P<tokens_per_gpu_second>{_GROUPED})",
+    rf"(?i)(?:global|total)[ _]{_TOKEN_RATE}{_IS}(?P<tokens_per_second>{_GROUPED})",
+    rf"\| tok/sec: (?P<tokens_per_second>{_GROUPED})",  # nanoGPT's successors and llm.c count all ranks' tokens.
+    rf"MFU \| (?P<tokens_per_second>{_GROUPED}) tok/s",
+    rf"(?i){_TOKEN_RATE}{_IS}(?P<tokens_per_process_second>{_GROUPED})",
+)
+
+
+class StepFormat(NamedTuple):
+    name: str
+    pattern: str
+    only: str | None = None  # The line must match this too,
+    unless: str | None = None  # and not this.
+    details: tuple[str, ...] = ()  # further groups, anywhere in the line
+    speeds: tuple[str, ...] = _SPEEDS
+    may_start_over: bool = False  # Its counter may be one that begins again in each epoch.
+    is_bar: bool = False  # Its `seconds` and `rate` are smoothed, and its `elapsed` starts anew with each bar.
+
+    @classmethod
+    def of(cls, given: StepPattern) -> "StepFormat":
+        return cls("logs.steps", given.pattern, speeds=(given.pattern,), may_start_over=True)
+
+    def match(self, lines: Lines) -> Mask:
+        matches = lines.match(self.pattern)
+        if self.only:
+            matches[matches] = lines[matches].match(self.only)
+        if self.unless:
+            matches[matches] = ~lines[matches].match(self.unless)
+        return matches
+
+
+_UNIT = "(?:it|iter|batch|batches|steps?)"
+BAR = (  # tqdm's, or that of the package rich
+    r"(?P<step>\d+)(?:/(?P<total>\d+|\?) \[?|it \[)(?P<elapsed>\d[\d:]+)(?:<[\d:?]+,|,| • [\d:-]+) +"
+    rf"(?:(?P<rate>[\d.]+) ?{_UNIT}/s|(?P<seconds>[\d.]+)s/{_UNIT})"
+)
+_OTHER_WORK = (
+    r"(?i)^[^|]*\b(?:val|(?:eval|valid|test|predict|infer|sanity|loading|download|fetch|generat|sampling|tokeniz"
+    r"|render|saving|captur|cach|extract|preprocess)[a-z]*|map|filter)\b"
+    r"|\bepochs?:? +\d+%"  # A bar of whole epochs.
+)
+_EPOCH = r"(?i)epoch['\"]?[\s:=#\[(]*(?P<epoch>\d+)"
+_LOSS = r"(?i)(?:loss|ppl|reward)\D{0,20}\d+\.\d"
+
+BARE_BAR = StepFormat(
+    "Hugging Face Trainer",
+    BAR,
+    only=r"^(?:[^a-zA-Z|]|\[\w+\]|\d[TZ]|<std\w+>|^[\w.-]+\d: )*\d+%\|",
+    may_start_over=True,
+    is_bar=True,
+)
+# These time nothing, but show that training went on.
+LOSS_LINES = StepFormat(
+    "loss lines", r"""[Ll]oss['"]?[\s:=]+['"]?\d+\.\d\d""", unless=r"wandb: |%\||it/s|s/it", speeds=()
+)
+
+# Each time is followed by what must come after it, so that a cut line gives none.
+STEP_FORMATS = (
+    StepFormat(
+        "Megatron-LM",  # Primus adds `/the mean so far` to the time.
+        r"iteration +(?P<step>\d+)/ *(?P<total>\d+) \|(?:[^|]*\|)*? elapsed time per iteration "
+        rf"\((?:ms\): +(?P<milliseconds>{_NUMBER})|s\): +(?P<seconds>{_NUMBER}))[/ ]",
+    ),
+    StepFormat(
+        "NeMo 2", rf"global_step: (?P<step>\d+) \|(?:[^|]*\|)*? train_step_timing in s: (?P<seconds>{_NUMBER})\s"
+    ),
+    StepFormat(
+        "NeMo 1",
+        rf"global_step=(?P<step>{_NUMBER}),(?:[^,]*,)*? train_step_timing in s=(?P<seconds>{_NUMBER})[,\]]",
+        details=(r"(?P<bar_count>\d+)/\d+ \[",),
+    ),
+    StepFormat(
+        "torchtitan",  # A line with no step marks a restart.
+        r"INFO - (?:step: *(?P<step>\d+) +loss:|Training starts at)",
+        speeds=(rf" tps: (?P<tokens_per_gpu_second>{_GROUPED})", *_SPEEDS),
+    ),
+    StepFormat("MaxText", rf"completed step: (?P<step>\d+), seconds: (?P<seconds>{_NUMBER}),"),
+    StepFormat(
+        "MLPerf",
+        rf'"train_step_time": (?P<seconds>{_NUMBER})[,}}].*?"(?P<series>step|samples_count)": (?P<count>\d+)',
+        details=(r'"time_ms": (?P<time_ms>\d+)',),
+    ),
+    StepFormat("nanoGPT", rf"iter (?P<step>\d+): loss [\w.]+, time (?P<milliseconds>{_NUMBER})ms"),
+    StepFormat("nanoGPT", r"step:(?P<step>\d+)/(?P<total>\d+) .*train_time:(?P<elapsed_ms>\d+)ms"),
+    StepFormat(
+        "torchvision",  # and the loggers of timm, Swin and OpenMMLab
+        r"(?:Epoch|Train)(?:\(train\))?:? *\[? *(?P<epoch>\d+)(?:/\d+)?\]?\s*\[ *(?P<step>\d+)/ *(?P<total>\d+)[^\]]*\]"
+        rf".*?\s[Tt]ime:? +(?P<seconds>{_NUMBER})(?:s,| +\(|,? +data)",
+        unless=r"(?i)\b(?:val|valid|test|eval)\b.*\]",
+    ),
+    StepFormat(
+        "Detectron2",  # and OpenMMLab's, where it counts no epochs
+        rf"(?:iter:|Iter(?:\(train\))? \[) *(?P<step>\d+).*?\stime: (?P<seconds>{_NUMBER}),? +(?:last|data)_time",
+    ),
+    StepFormat("verl", rf"\bstep:(?P<step>\d+) - .*timing_s/step:(?P<seconds>{_NUMBER})\s"),
+    StepFormat("DeepSpeed", r"\] step=(?P<step>[1-9]\d*), skipped="),
+    StepFormat("DeepSpeed", r"/global_step=(?P<step>\d+), RunningAvgSamplesPerSec"),
+    StepFormat(
+        "a progress bar",
+        BAR,
+        only=r"(?i)^[^|]*\b(?:train|training|epoch|steps?|iter|iterations?)\b|loss",
+        unless=_OTHER_WORK,
+        details=(_EPOCH,),
+        may_start_over=True,
+        is_bar=True,
+    ),
+    BARE_BAR,
+    StepFormat(
+        "a plain loop",
+        r"(?i)(?:^|[^a-z_/-]|global_|train_|num_)(?P<series>step|iter|iteration|itr|it|batch|update)s?['\"]?[\s:=#\[(]*"
+        r"(?P<step>\d+(?:,\d\d\d)*)(?: */ *(?P<total>\d+(?:,\d\d\d)*))?(?:[^\w.]|\.\s|$)",
+        only=_LOSS,
+        unless=r"(?i)%\||\bbest\b|(?:total|max|warmup) steps|^[^=]*\b(?:val|valid|validation|test|eval[a-z]*)\b\W.*(?:step|iter|batch)",
+        details=(
+            _EPOCH,
+            rf"(?i)(?:\bdt|(?:step|iter|iteration|batch)[ _]time){_IS}(?P<milliseconds>{_NUMBER}) ?ms",
+            rf"(?i)ms/(?:step|batch|iter|it){_IS}(?P<milliseconds>{_NUMBER})",
+            rf"(?i)(?P<milliseconds>{_NUMBER}) ?ms(?:/(?:step|batch|iter|it)\b| \|.*tok(?:ens)?/s)",
+            rf"(?i)(?:\bdt|(?:step|iter|iteration)[ _]time){_IS}(?P<seconds>{_NUMBER}) ?s",
+            rf"(?i)(?P<seconds>{_NUMBER}) ?s(?:ec)?/(?:step|batch|iter|it)\b",
+        ),
+        may_start_over=True,
+    ),
+    LOSS_LINES,
+)

@@ -1,0 +1,250 @@
+"""Turns the lines of one counter into steps and their times.
+
+Every rank may print each step, a counter may begin again in each epoch, and a restart takes it back.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from .lines import Floats, Integers, Mask
+from .step_formats import StepFormat
+
+_LONGEST_STEP_SECONDS = 86_400
+_RANK_SKEW_SECONDS = 2  # Ranks print one step this close together,
+_RANK_LAG_SECONDS, _RANK_LAG_LINES = 30, 3  # or this much later, if it is one of the latest lines.
+_WINDOW_SECONDS = 20  # A clock of whole seconds is then off by at most 5%.
+_SHORTEST_BAR_SECONDS = 5
+_MANY_STEPS = 10  # A mean of this many is not all warm-up.
+_BURST_RATIO = 10  # Where the mean step is this much above the median, lines were stamped late, in batches.
+
+
+class StepLines(NamedTuple):
+    """One counter's lines. A figure that a line does not state is NaN."""
+
+    position: Integers
+    line_number: Integers
+    step: Floats
+    epoch: Floats
+    total: Floats
+    seconds: Floats
+    clock: Floats
+
+    def select(self, index: Integers | Mask) -> "StepLines":
+        return StepLines._make(column[index] for column in self)
+
+
+class _Link(IntEnum):
+    """How a line follows the one before it."""
+
+    GOES_ON = 0
+    PAUSES = 1  # It is the first of all, of an epoch, or of an attempt that repeats nothing.
+    GOES_BACK = 2
+
+
+class Timed(NamedTuple):
+    step: int
+    seconds: float  # for one step
+    step_count: int  # how many the figure stands for
+
+
+class After(NamedTuple):
+    """What follows a line of the log."""
+
+    steps_after: int = 0
+    stepping_after_ns: int | None = None
+    is_restarted: bool = False
+
+
+@dataclass(frozen=True)
+class StepTimes:
+    """Each step's line once, in the log's order."""
+
+    format: StepFormat
+    lines: StepLines
+    steps: Integers  # counted through all epochs
+    links: Integers
+    is_dated: bool
+
+    @classmethod
+    def of(cls, step_format: StepFormat, lines: StepLines, is_dated: bool) -> "StepTimes | None":
+        rows: list[tuple[int, float, _Link]] = []
+        for index, step, link in _in_sequence(lines, step_format):
+            if link is not None:
+                rows.append((index, step, link))
+            elif (
+                _states_time(step_format) and lines.seconds[index] > 0
+            ):  # A step's last attempt is the one that counted.
+                rows[-1] = (index, *rows[-1][1:])
+        if not rows:
+            return None
+        indexes, steps, links = np.array(rows, np.int64).T
+        return cls(step_format, lines.select(indexes), steps, links, is_dated)
+
+    @cached_property
+    def timed(self) -> list[Timed]:
+        """By step. Of a step that is repeated after a restart, the last attempt."""
+        if self.format.is_bar:
+            rows = [row for bar in self._stretches() for row in [*self._windows(bar)] or self._whole_bar(bar)]
+        else:
+            clocked = () if _states_time(self.format) else self._stretches()
+            rows = [row for stretch in clocked for row in self._windows(stretch)]
+            if rows and _is_in_bursts(rows):
+                rows = []
+            stated = zip(self.steps.tolist(), self.lines.seconds.tolist(), self._advances.tolist(), strict=True)
+            rows = rows or [*map(Timed._make, stated)]
+        return sorted({row.step: row for row in rows if 0 < row.seconds < _LONGEST_STEP_SECONDS}.values())
+
+    @cached_property
+    def usual_seconds(self) -> float | None:
+        """The median of all but the first, which is warm-up."""
+        if len(self.timed) > 2:
+            return float(np.median([row.seconds for row in self.timed[1:]]))
+        return self.timed[-1].seconds if self.timed and self.timed[-1].step_count >= _MANY_STEPS else None
+
+    @property
+    def first_step(self) -> int:
+        """A bar of which only the last state was kept stands for all of its steps."""
+        is_summary = self.format.is_bar and self.timed and self.timed[0].step == self.steps[0]
+        return int(self.steps[0] - self.timed[0].step_count + 1 if is_summary else self.steps[0])
+
+    @cached_property
+    def line_times(self) -> tuple[float, float] | None:
+        """Of the first and the last line, in seconds since 1970."""
+        clock = self.lines.clock[~np.isnan(self.lines.clock)]
+        return (float(clock.min()), float(clock.max())) if self.is_dated and len(clock) else None
+
+    @property
+    def first_seconds(self) -> float:
+        """The first step's time, or else the best guess at it."""
+        return float(self.lines.seconds[0]) if 0 < self.lines.seconds[0] < _LONGEST_STEP_SECONDS else self._pace or 0
+
+    @property
+    def stepping_seconds(self) -> float | None:
+        clock = self.lines.clock
+        if self.format.is_bar:
+            return float(sum(np.nan_to_num(clock[bar][-1]) for bar in self._stretches()))
+        if clock[-1] > clock[0]:
+            return float(clock[-1] - clock[0]) + self.first_seconds
+        return sum(row.seconds * row.step_count for row in self.timed) + self.repeated_seconds if self.timed else None
+
+    @property
+    def repeated_seconds(self) -> float:
+        restarts = np.flatnonzero(self.links == _Link.GOES_BACK)
+        reached = np.maximum.accumulate(self.steps[::-1])[::-1]
+        checkpoints = np.maximum(self.steps[restarts] - np.median(self._advances), self.steps[0] - 1)
+        repeated = np.minimum(self.steps[restarts - 1], reached[restarts]) - checkpoints
+        return float(repeated.clip(0).sum()) * (self._pace or 0)
+
+    @property
+    def has_reached_total(self) -> bool:
+        """Whether the last line is the job's last step, and not only an epoch's."""
+        is_one_count = np.isnan(self.lines.epoch[-1]) and self.steps[-1] == self.lines.step[-1] and len(self.steps) > 1
+        return bool(is_one_count and not self.format.is_bar and self.steps[-1] == self.lines.total[-1])
+
+    def after(self, position: int) -> After:
+        first = int(np.searchsorted(self.lines.position, position, side="right"))
+        if first == len(self.steps):
+            return After()
+        steps, restarts = self._to_come
+        stepping_ns = round(min(steps[first] * self._pace, 1e9) * 1e9) if self._pace else None
+        return After(len(self.steps) - first, stepping_ns, bool(restarts[first]))
+
+    @cached_property
+    def _to_come(self) -> tuple[Integers, Integers]:
+        """From each line on, the number of steps and of restarts."""
+        return np.cumsum(self._advances[::-1])[::-1], np.cumsum(self.links[::-1] == _Link.GOES_BACK)[::-1]
+
+    @cached_property
+    def _advances(self) -> Integers:
+        return np.where(self.links == _Link.GOES_ON, np.diff(self.steps, prepend=self.steps[0]), 1)
+
+    @property
+    def _pace(self) -> float | None:
+        return self.usual_seconds or (self.timed[-1].seconds if self.timed else None)
+
+    def _stretches(self) -> list[slice]:
+        starts = np.flatnonzero(self.links != _Link.GOES_ON).tolist()
+        return [slice(start, end) for start, end in pairwise([*starts, len(self.links)])]
+
+    @cached_property
+    def _window_seconds(self) -> float:
+        return 0.02 if np.any(self.lines.clock % 1 > 0) else _WINDOW_SECONDS
+
+    def _windows(self, stretch: slice) -> Iterator[Timed]:
+        """The mean step between lines that are far enough apart for their clock."""
+        start_step, start = 0, np.nan
+        for step, clock in zip(self.steps[stretch].tolist(), self.lines.clock[stretch].tolist(), strict=True):
+            if clock - start >= self._window_seconds:
+                yield Timed(step, round(clock - start, 6) / (step - start_step), step - start_step)
+            elif clock != clock or clock >= start:
+                continue
+            start_step, start = step, clock
+
+    def _whole_bar(self, bar: slice) -> list[Timed]:
+        count, elapsed, latest = (column[bar][-1] for column in (self.lines.step, self.lines.clock, self.lines.seconds))
+        mean = (elapsed + 0.5) / count  # The bar rounds its time down.
+        if elapsed < _SHORTEST_BAR_SECONDS:
+            mean = latest if count >= _MANY_STEPS else np.nan
+        # The counter of a resumed job includes the steps of earlier attempts.
+        return [Timed(int(self.steps[bar][-1]), float(mean), int(count))] if latest / 2 < mean < latest * 2 else []
+
+
+def _states_time(step_format: StepFormat) -> bool:
+    return not step_format.is_bar and "seconds>" in step_format.pattern
+
+
+def _is_in_bursts(rows: list[Timed]) -> bool:
+    seconds = [row.seconds for row in rows[1:] or rows]
+    return bool(np.mean(seconds) > _BURST_RATIO * np.median(seconds))
+
+
+def _in_sequence(lines: StepLines, step_format: StepFormat) -> Iterator[tuple[int, float, _Link | None]]:
+    """Each line's index, its step counted through all epochs, and its link: None if it repeats the latest step."""
+    recent: list[float] = []  # the latest counts of this epoch
+    last_epoch = last_clock = np.nan
+    offset, offsets, has_paused = 0.0, dict[float, float](), True
+    columns = (column.tolist() for column in (lines.step, lines.epoch, lines.total, lines.clock))
+    for index, (step, epoch, total, clock) in enumerate(zip(*columns, strict=True)):
+        if step != step:
+            has_paused = True
+            continue
+        if not recent:
+            link, offset = _Link.PAUSES, epoch * total if step_format.is_bar and epoch * total > 0 else 0
+        elif step > recent[-1] and not epoch < last_epoch:
+            link = _Link.PAUSES if has_paused else _Link.GOES_ON
+        elif epoch > last_epoch and step_format.may_start_over and (step_format.is_bar or step < recent[-1]):
+            link, offset = _Link.PAUSES, offset + max(recent[-1], total if total > 0 else 0)
+        elif step == recent[-1] and not epoch < last_epoch:
+            yield index, step + offset, None
+            continue
+        elif not has_paused and _is_another_ranks(step_format, step >= recent[0], clock, last_clock):
+            continue
+        elif step_format.may_start_over and _is_first_count(step, recent) and not epoch < last_epoch:
+            link, offset = _Link.PAUSES, offset + max(recent[-1], total if total > 0 else 0)
+        else:
+            link, offset = _Link.GOES_BACK, offsets.get(epoch, offset)
+        if link != _Link.GOES_ON:
+            recent.clear()
+            offsets.setdefault(epoch, offset)
+        recent.append(step)
+        del recent[:-_RANK_LAG_LINES]
+        last_epoch, last_clock, has_paused = epoch, clock, False
+        yield index, step + offset, link
+
+
+def _is_another_ranks(step_format: StepFormat, is_recent: bool, clock: float, last_clock: float) -> bool:
+    """Whether a line that goes back is only a late copy."""
+    if step_format.is_bar:
+        return clock >= last_clock / 2
+    return clock - last_clock <= _RANK_SKEW_SECONDS or (is_recent and not clock - last_clock > _RANK_LAG_SECONDS)
+
+
+def _is_first_count(step: float, recent: list[float]) -> bool:
+    """A counter that goes back to its start may begin an epoch, so its steps are not taken to be repeated."""
+    return step <= max(recent[-1] - recent[-2:][0], recent[-1] / 10, 1)

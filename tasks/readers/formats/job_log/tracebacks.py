@@ -1,0 +1,80 @@
+"""Follows Python's tracebacks, to tell the exception that ended a process from one that was caught and printed."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+_NAME_ENDS = "Error|Exception|Interrupt|Iteration|Timeout|Empty|NotFound|Failed|Expired|Unsupported"
+_HEADER = "Traceback (most recent call last)"
+_NOT_RAISED = "Exception ignored "
+_BY_HYDRA = "Error executing job with overrides"  # It cuts the outer frames off the traceback that follows.
+_WHILE_HANDLING = "During handling of the above exception"
+FRAME = r'File "[^"]*", line \d+|\.py:\d+ in '  # The second is how the package rich draws one.
+PATTERNS = [re.escape(_HEADER), _NOT_RAISED, _BY_HYDRA, _WHILE_HANDLING, FRAME, rf"(?:{_NAME_ENDS})\)?(?::|\s*$)"]
+
+_FRAME = re.compile(FRAME)
+_EXCEPTION = re.compile(
+    rf"(?<![\w.'\"])(?<!raise )(?<!except )(?:\w{{1,40}}\.){{0,12}}((?:_?[A-Z][A-Za-z\d]{{0,50}})?(?:{_NAME_ENDS}))"
+    r"(?:\(\w{1,60}\))?(?::(?!:)|\s*$)"
+)
+_LABELS = re.compile(r"(?: *\d+: |\[[\w,@./-]+\](?:<std\w+>)?:? ?|\([^)]*pid=[^)]*\) |[\w.-]*\d[\w.:-]*:? ){0,4}")
+_WRITER = re.compile(r"^ *\d+: |^\[\w+,\d+\]|\[(?:rank|default)\d+\]|pid=\d+")
+_MOST_LINES_BETWEEN_FRAMES = 500  # Other ranks' lines come between them.
+
+
+class Fate(Enum):
+    UNCAUGHT = auto()
+    ENDED_A_WORKER = auto()  # a thread or a child process
+    CAUGHT = auto()
+    IGNORED = auto()  # by Python itself, in a destructor or at exit
+    UNKNOWN = auto()  # No traceback comes before it.
+
+
+class Raised(NamedTuple):
+    name: str
+    fate: Fate
+    is_chained: bool = False  # It was raised while the writer's previous exception was being handled.
+
+
+@dataclass
+class _Traceback:
+    position: int  # of its latest line
+    fate: Fate | None = None  # None until its first frame
+    is_chained: bool = False
+
+
+class Tracebacks:
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, ...], _Traceback] = {}  # by writer
+
+    def follow(self, line: str, position: int) -> Raised | None:
+        """The exception that the line states, if any."""
+        writer = tuple(_WRITER.findall(line))
+        traceback = self._open.get(writer)
+        if traceback and position - traceback.position > _MOST_LINES_BETWEEN_FRAMES:
+            traceback = None
+        if _NOT_RAISED in line or _BY_HYDRA in line:
+            self._open[writer] = _Traceback(position, Fate.IGNORED if _NOT_RAISED in line else Fate.UNCAUGHT)
+        elif _WHILE_HANDLING in line:
+            self._open[writer] = _Traceback(position, is_chained=True)
+        elif _HEADER in line:
+            if not traceback or traceback.fate == Fate.CAUGHT:
+                self._open[writer] = _Traceback(position)
+        elif _FRAME.search(line):
+            if traceback:
+                traceback.position, traceback.fate = position, traceback.fate or _fate_by_first_frame(line)
+        elif found := _EXCEPTION.search(line):
+            if traceback:
+                del self._open[writer]
+                return Raised(found[1], traceback.fate or Fate.UNKNOWN, traceback.is_chained)
+            if found[1].endswith(("Error", "Exception")) and found[1] != "Error":
+                return Raised(found[1], Fate.UNKNOWN) if _LABELS.fullmatch(line, 0, found.start()) else None
+        return None
+
+
+def _fate_by_first_frame(frame: str) -> Fate:
+    """A traceback starts where the exception was caught. One that starts in the main script was caught nowhere."""
+    if "in _run_module_as_main" in frame or ("in <module>" in frame and "-packages/" not in frame):
+        return Fate.UNCAUGHT
+    return Fate.ENDED_A_WORKER if "in _bootstrap" in frame else Fate.CAUGHT

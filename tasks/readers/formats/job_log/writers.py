@@ -1,0 +1,99 @@
+"""Who wrote a line: which rank, on which host."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...contract import Process
+from ...placement import host_name
+from .pytorch_lines import global_rank_in
+
+_HOST = r"(?<![\w.-])(?P<host>[A-Za-z0-9][\w.-]{0,100})"
+_TASK_LABEL = re.compile(r" *(\d{1,7}): |\[[\w@.-]{1,100},(\d{1,7})\]<std")  # srun's and mpirun's
+_NAMING_LINES = [
+    re.compile(pattern)
+    for pattern in (
+        rf"{_HOST}:(?P<pid>\d{{1,9}}):\d{{1,9}} \[(?P<device>\d{{1,3}})\] .{{0,300}}NCCL WARN",
+        rf"srun: error: {_HOST}: task(?: (?P<task>\d{{1,7}}):|s )",
+        rf"{_HOST}: Test (?:CUDA|HIP|NCCL) failure",
+        rf"\[{_HOST}:\d+ *:\d+:\d+\] Caught signal",
+        rf"process rank (?P<task>\d{{1,7}}) with PID \d+ on node {_HOST}",
+        rf"Rank (?P<rank>\d{{1,7}}), node {_HOST}, device",
+        # pdsh, which DeepSpeed launches with, starts each line with its host.
+        r"^(?!(?:rank|task|step|epoch|cuda|device|process|python)[_-]?\d|gpu\d:)(?P<host>[a-z][a-z.-]*+\d[a-z\d.-]*+): ",
+    )
+]
+# torchrun lists each failed rank in a few lines, of which the exit code is the last.
+LISTED_FAILURE = r"\b(host|rank) {6}: (\S+)"
+_LISTED_FAILURE = re.compile(LISTED_FAILURE)
+_LISTED_EXIT = "exitcode  : "
+
+
+class Writer(NamedTuple):
+    rank: int | None = None
+    host: str | None = None
+    task: int | None = None  # the launcher's number for it, which may count nodes and not ranks
+    pid: int | None = None
+    device: int | None = None
+
+
+class Writers:
+    def __init__(self) -> None:
+        self._listed: dict[int | None, dict[str, str]] = defaultdict(dict)  # by task
+        self._seen: set[Writer] = set()
+
+    def follow(self, line: str) -> None:
+        if listed := _LISTED_FAILURE.search(line):
+            self._listed[_task_of(line)][listed[1]] = listed[2]
+
+    def of(self, line: str, start: int) -> Writer:
+        """Of the message that begins at `start`."""
+        task = _task_of(line)
+        if _LISTED_EXIT in line:
+            named = self._listed.pop(task, {})
+        else:
+            found = next(filter(None, (pattern.search(line) for pattern in _NAMING_LINES)), None)
+            named = found.groupdict() if found else {}
+        numbers = {name: int(text) for name, text in named.items() if name != "host" and _is_number(text)}
+        writer = Writer(global_rank_in(line[: start + 1]), host_name(named.get("host")), task)._replace(**numbers)
+        self._seen.add(writer)
+        return writer
+
+    def placed(self, processes: Sequence[Process]) -> dict[Writer, tuple[int | None, str | None]]:
+        """Each writer's rank and host, from all that the log says. `processes` are those that NCCL names."""
+        pairs = {(writer.task, writer.rank) for writer in self._seen if None not in (writer.task, writer.rank)}
+        tasks_are_ranks = any(task for task, _ in pairs) and all(task == rank for task, rank in pairs)
+        by_gpu = defaultdict(list)
+        for process in processes:
+            by_gpu[process.pid, process.device].append(process)
+        places = {}
+        for writer in self._seen:
+            rank, host = writer.task if writer.rank is None and tasks_are_ranks else writer.rank, writer.host
+            if host and writer.pid:
+                # A cut line can put letters before the host's name.
+                known = [p for p in by_gpu[writer.pid, writer.device] if p.node and host.endswith(p.node)]
+                if process := max(known, key=lambda process: len(process.node or ""), default=None):
+                    rank, host = process.rank, process.node
+            places[writer] = rank, host
+        hosts = defaultdict(set)
+        for writer, (rank, host) in places.items():
+            for name in _names(rank, writer.task) if host else ():
+                hosts[name].add(host)
+        for writer, (rank, host) in places.items():
+            stated = {host} if host else set().union(*(hosts[name] for name in _names(rank, writer.task)))
+            places[writer] = rank, stated.pop() if len(stated) == 1 else None
+        return places
+
+
+def _names(rank: int | None, task: int | None) -> list[tuple[str, int]]:
+    return [(kind, number) for kind, number in (("rank", rank), ("task", task)) if number is not None]
+
+
+def _task_of(line: str) -> int | None:
+    label = _TASK_LABEL.match(line)
+    return int(label[1] or label[2]) if label else None
+
+
+def _is_number(text: str | None) -> bool:
+    return bool(text and text.isdecimal() and len(text) < 10)
