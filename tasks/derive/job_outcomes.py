@@ -145,7 +145,8 @@ def ending_of(events: Sequence[Event], places: Places, stepping_logs: set[str]) 
     was_stopped = any(event.role in (*_VERDICTS, Role.SIGNAL) for event in remaining)
 
     def is_last_word(event: Event) -> bool:
-        return event.lines_after <= _LAST_LINES and not was_stopped and stepping_logs <= {event.report_id}
+        is_at_end = event.lines_after <= _LAST_LINES and event.steps_after <= _FEW_STEPS
+        return is_at_end and not was_stopped and stepping_logs <= {event.report_id}
 
     # An error that may have been caught counts only if the job is known to have failed, or said nothing more.
     suspected = [event for event in remaining if has_failed or event.role not in _SUSPECTS or is_last_word(event)]

@@ -10,7 +10,7 @@ from .content import Content, Head
 from .search import Searchable
 
 COLOUR = r"\x1b\[[\d;]{0,20}m"
-_BLOCK_BYTES = 8 * MIB  # Patterns are compiled anew for each block.
+_BLOCK_BYTES = 4 * MIB  # Patterns are compiled anew for each block.
 _JSON_OBJECT = re.compile(r'(?:\[\s*)?\{\s*"')
 _NOTHING = Searchable("")
 _JOB_IDS = (

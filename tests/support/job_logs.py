@@ -1,8 +1,29 @@
-"""Prints simulated logs, flight recorder dumps and NCCL Inspector samples."""
+"""Prints simulated logs, flight recorder dumps and NCCL Inspector samples, and says how a job ended."""
 
 import json
 import pickle
 from datetime import timedelta
+
+from fleetprof.tasks.derive.job_outcomes import Event, ending_of
+from fleetprof.tasks.log_patterns import LogPatterns
+from fleetprof.tasks.readers.content import Content
+from fleetprof.tasks.readers.dispatch import read_report
+
+from .reading import rows
+
+
+def outcome_of(*logs, patterns=None):
+    """How the job with these logs ended, without a dataset."""
+    events, nodes, stepping_logs = [], {}, set()
+    for report_id, log in enumerate(logs):
+        outcome = read_report(Content.of(log.encode()), log_patterns=patterns or LogPatterns())
+        nodes |= {process.rank: process.node for process in outcome.captures[0].about.processes}
+        if rows(outcome, "log_progress")[0]["last_step"]:
+            stepping_logs.add(report_id)
+        for row in rows(outcome, "log_events"):
+            row |= {"rank": row["global_rank"], "node": row["hosts"] or nodes.get(row["global_rank"])}
+            events.append(Event("run", report_id, *(row[name] for name in Event._fields[2:])))
+    return ending_of(events, list(nodes.items()), stepping_logs)
 
 
 def nccl_lines(hosts, per_host=1, network="IB", first_pid=4000):

@@ -4,14 +4,15 @@ from textwrap import indent
 
 import pytest
 
-from support.job_logs import megatron_lines, nccl_lines, timeout_line
-from support.reading import read
+from support.job_logs import megatron_lines, nccl_lines, timeout_line, traceback_lines
+from support.reading import read, rows
 from support.shared import FIXTURES
 
 LOGS = {
     "timeout": timeout_line(3),
     "nccl": nccl_lines(["gpu-01", "gpu-02"], network="Socket"),
     "steps": megatron_lines([1000] * 4),
+    "failure": traceback_lines("KeyError: 7"),
     "ecc": "gpu-07:5:6 [2] init.cc:9 NCCL WARN Cuda failure 'uncorrectable ECC error encountered'\n",
     "xid": "2026-10-03T02:00:00+0000 gpu-01 kernel: NVRM: Xid (PCI:0000:18:00): 79, GPU has fallen off the bus.\n",
     "benchmark": (FIXTURES / "nccl_tests/two_collectives.log").read_text(),
@@ -46,4 +47,6 @@ def test_a_quoted_log_is_not_read(log, quotation):
 @pytest.mark.parametrize("preamble", PREAMBLES)
 @pytest.mark.parametrize("log", LOGS)
 def test_a_log_that_prints_code_is_read(log, preamble):
-    assert read(PREAMBLES[preamble] + LOGS[log]).row_count == read(LOGS[log]).row_count > 0
+    with_code, alone = read(PREAMBLES[preamble] + LOGS[log]), read(LOGS[log])
+    tables = alone.captures[0].tables.keys() - {"log_events"}  # A traceback is an event of its own.
+    assert tables and all(len(rows(with_code, name)) == len(rows(alone, name)) for name in tables)

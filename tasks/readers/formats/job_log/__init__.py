@@ -111,7 +111,7 @@ def _describe_steps(about: About, times: StepTimes, start: str) -> None:
 
 
 def _step_tables(times: StepTimes) -> dict[str, pa.Table]:
-    steps, durations = [row.step for row in times.timed], [round(row.seconds * 1e9) for row in times.timed]
+    steps, durations = times.timed.steps, (times.timed.seconds * 1e9).round().astype(int)
     tables = {LOGGED_STEPS.name: LOGGED_STEPS.read.from_columns(step=steps, duration_ns=durations)}
     if times.line_times:
         first, last = ([int(seconds) * 10**9] for seconds in times.line_times)

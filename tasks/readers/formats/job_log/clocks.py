@@ -23,6 +23,7 @@ _ZONE_STEP_SECONDS = 900  # Clocks are put forward and back only at a quarter of
 class Clock(NamedTuple):
     seconds: Floats  # NaN where a line states no time
     is_dated: bool  # The seconds count from 1970. Otherwise only their differences mean anything.
+    has_fractions: bool
 
 
 def stamps_in(texts: pa.Array) -> pa.RecordBatch:
@@ -34,11 +35,12 @@ def clock_of(stamps: pa.Table, zone: tzinfo) -> Clock:
     is_timed = ~np.isnan(seconds)
     stamps, of_day = stamps.filter(is_timed), seconds[is_timed]
     if not len(of_day):
-        return Clock(seconds, False)
+        return Clock(seconds, False, False)
+    has_fractions = len(stamps["time"][0].as_py()) > len("00:00:00")
     dates = stamps["date"].combine_chunks().dictionary_encode()
     if b"" in dates.dictionary.to_pylist():
         seconds[is_timed] = np.unwrap(of_day, period=_DAY_SECONDS)
-        return Clock(seconds, False)
+        return Clock(seconds, False, has_fractions)
     # Parsing a date is slow, so that is done once for each run of lines that are in the same quarter of an hour.
     quarters = dates.indices.to_numpy() * float(_DAY_SECONDS) + of_day // _ZONE_STEP_SECONDS
     starts = np.flatnonzero(np.diff(quarters, prepend=-1))
@@ -50,4 +52,4 @@ def clock_of(stamps: pa.Table, zone: tzinfo) -> Clock:
         moment = moment_in(text.decode(), zone, latest)
         midnights.append(moment.timestamp() - of_day[start] // 1 if moment else np.nan)
     seconds[is_timed] = np.repeat(midnights, np.diff(starts, append=len(of_day))) + of_day
-    return Clock(seconds, True)
+    return Clock(seconds, True, has_fractions)

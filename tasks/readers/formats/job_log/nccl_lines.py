@@ -69,7 +69,7 @@ class NcclLines:
         for found in _TCP_PROVIDER.finditer(block):
             if chooser := _gpu_in(line_before(block, found.start())):
                 self.tcp_hosts.add(chooser.host)
-        for found in _SOCKET_SETTING.finditer(block):
+        for found in _SOCKET_SETTING.finditer(block) if "NCCL_" in block or "FI_PROVIDER" in block else ():
             if _BEFORE_SETTING.fullmatch(line_before(block, found.start())):
                 self.socket_settings.add(found[1])
         if len(self._counts) > _MOST_STATEMENTS:

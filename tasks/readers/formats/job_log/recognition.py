@@ -28,13 +28,17 @@ _STEP_SIGNS = _compiled(
         ":::MLLOG {": "",
         "ms step_avg:": r"\d",
         "RunningAvgSamplesPerSec=": r"\d",
+        "] step=": r"\d+, skipped=",
+        "it/s": r"(?<=\dit/s)(?:[\],]| +v_num)",
+        "s/it": r"(?<=\ds/it)[\],]",
+        "batch/s": r"(?<=\dbatch/s)[\],]",
+        "s/batch": r"(?<=\ds/batch)[\],]",
+        "step/s": r"(?<=\dstep/s)[\],]",
+        "s/step": r"(?<=\ds/step)[\],]",
         "  max mem: ": r"\d",
         "{'loss': ": r"'?\d[^\n]{0,300}'epoch': ",
         "{'train_runtime': ": r"'?\d",
     }
-)
-_BAR = re.compile(
-    r"\d(?:it)? \[\d[\d:]+[<,][\d:, ]+\.\d+ ?(?:s/(?:it|batch|step)|(?:it|batch|step)\w*/s)|\d • [\d:]+ +[\d.]+it/s"
 )
 _LOSS = re.compile(r"oss\D{0,20}\d+\.\d")
 _COUNTER = re.compile(r"(?i)(?:step|it|iter|iteration|itr|batch|update|epoch|train)s?\W{1,12}\d")
@@ -57,7 +61,7 @@ _ENDING_SIGNS = _compiled(
         ".py: error: ": r"(?:unrecognized arg|the following arg|argument )",
         ": can't open file '": "",
         "CUDA out of memory. Tried to allocate ": r"\d",
-        "Error: CUDA error: ": "",
+        ": CUDA error: ": r"(?:(?<=Error: CUDA error: )|(?<=exception: CUDA error: ))",
         "terminate called after throwing an instance of '": "",
         "Fatal Python error: ": r"\w[\w ]*$",
         "(core dumped)": r"(?<=[ t] \(core dumped\))(?:\s*$| +(?:python|torchrun|srun))",
@@ -83,11 +87,12 @@ def has_steps(head: Head) -> bool:
     log = text_of(head)
     if trainer.is_state(head) or _shows_any(log, _STEP_SIGNS):
         return True
-    if log.holds("it/s", "s/it", "batch/s", "s/batch", "step/s", "s/step") and _BAR.search(log.text):
-        return True
     losses = islice(_LOSS.finditer(log.text), _MOST_TRIES) if log.holds("loss", "Loss") else ()
-    counted = [loss for loss in losses if _COUNTER.search(line_before(log.text, loss.end() + 1))]
-    return len(counted) >= _LEAST_STEP_LINES
+    lines = {
+        line_before(log.text, loss.end()) + log.text[loss.end() : loss.end() + 400].partition("\n")[0]
+        for loss in losses
+    }
+    return sum(bool(_COUNTER.search(line)) for line in lines) >= _LEAST_STEP_LINES
 
 
 def has_ending(head: Head) -> bool:

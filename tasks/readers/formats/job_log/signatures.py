@@ -33,7 +33,7 @@ def _any(role: Role, outcome: str | None, *patterns: str) -> Signature:
 def _killed_by(signal: str, number: int, words: str, role: Role) -> Signature:
     """How shells, launchers and Python say that a signal ended a process."""
     patterns = (
-        rf"(?:exitcode *: |return code =? ?|exit code:? )-{number}\b",
+        rf"(?:exitcode *: |return code =? ?|(?:exit|with) code:? )-{number}\b",
         rf"(?:died from|exited on|Caught|KILLED BY) (?:signal|SIGNAL:) {number}\b",
         rf"(?:terminated with signal |died with <Signals\.){signal}",
         rf"(?:line \d+: +\d+|tasks? [\d,-]+:|killed by signal:|Signal:|Fatal Python error:) {words}",
@@ -69,9 +69,9 @@ _SCHEDULERS = (
 )
 
 _GPU_FAULTS = (
+    Signature("uncorrectable ECC error encountered", Role.FATAL, "gpu_fault", gpu_error=ECC_ERROR),
     Signature(
-        "uncorrectable ECC error encountered|CUDA_ERROR_ECC_UNCORRECTABLE|cudaErrorECCUncorrectable"
-        "|hipErrorECCNotCorrectable",
+        "CUDA_ERROR_ECC_UNCORRECTABLE|cudaErrorECCUncorrectable|hipErrorECCNotCorrectable",
         Role.FATAL,
         "gpu_fault",
         gpu_error=ECC_ERROR,
@@ -92,7 +92,8 @@ _TIMEOUTS = _any(
     r"Watchdog caught collective operation timeout|watchdog got stuck for|Heartbeat monitor timed out",
     r"Received a (?:global )?(?:dump signal|timeout)|Observed flight recorder dump signal",
     r"Timed out (?:waiting \d+ms for|after \d+ seconds waiting for clients|initializing process group)",
-    r"Error: (?:The client socket has timed out|Socket Timeout|wait timeout after)|got error: (?:wait|Socket) [Tt]imeout",
+    r"Error: (?:The client socket has timed out|Socket Timeout|wait timeout after)",
+    r"got error: (?:wait|Socket) [Tt]imeout",
     r"RendezvousTimeoutError|failed to pass monitoredBarrier|Barrier timed out|: Test timeout ",
 )
 
@@ -133,7 +134,12 @@ _ERRORS = (
         None,
         r"Warning: |(?i:\bretrying\b|skipping (?:this )?batch)",
         r"call to cuInit",  # TensorFlow goes on without a GPU.
+    ),
+    _any(
+        Role.ECHO,
+        None,
         r"Tried to allocate more than 1EB",  # The size is what a failed collective left behind.
+        r"Invalid access of peer GPU memory",
     ),
     _any(
         Role.ERROR,
@@ -153,8 +159,8 @@ _ERRORS = (
     _any(
         Role.ERROR,
         "storage_error",
-        r"No space left on device|(?i:disk quota exceeded)|Stale (?:NFS )?file handle|Input/output error",
-        r"Read-only file system|Not enough disk space|\[Errno (?:107|108)\] ",
+        r"No space left on device|(?i:disk quota exceeded)|Stale (?:NFS )?file handle",
+        r"(?:Error|error): .*(?:Input/output error|Read-only file system)|Not enough disk space|\[Errno (?:107|108)\] ",
         r"PytorchStreamWriter failed writing|unexpected pos \d+ vs \d+",
     ),
     _any(Role.FATAL, "numerics", r"[Ll]oss is -?(?:nan|inf), stopping training"),
@@ -163,7 +169,8 @@ _ERRORS = (
         "numerics",
         r"found (?:NaN|Inf) in local|Unexpected result (?:-?(?:nan|inf)|\S+ \(message)",
         r"loss scale already at minimum|Minimum loss scale reached|FloatingPointError|returned nan values in its",
-        r"(?:Error|Exception): .*(?i:(?:loss|grad\w*)\b.*\b(?:nan|non-finite|not finite)|\b(?:nan|non-finite) .*(?:loss|grad))",
+        r"(?:Error|Exception): .*(?i:(?:loss|grad\w*)\b.*\b(?:nan|non-finite|not finite)\b)",
+        r"(?:Error|Exception): .*(?i:\b(?:nan|non-finite)\b.*(?:loss|grad))",
     ),
     _any(
         Role.LOCAL,
@@ -188,12 +195,12 @@ _ERRORS = (
         "program_error",
         r"\.py: error: |: error: (?:unrecognized arguments|the following arguments are required|argument -)",
         r"python[\d.]*: (?:can't open file|No module named)|execve\(\): .*No such file|FATAL Flags parsing error",
-        r"Duplicate GPU detected",
+        r"Duplicate GPU detected|terminated with exception: (?:CUDA|HIP) error",
     ),
     _any(
         Role.ERROR,
         "program_error",
-        r"(?:CUDA|HIP|Cuda) (?:error|failure)\b.*(?:illegal|device-side assert|invalid device|misaligned|no kernel image)",
+        r"(?:CUDA|HIP|Cuda) (?:error|failure)\b.*(?:illegal|device-side assert|invalid device|misaligned|no kernel)",
         r"Assertion `.*` failed\.|Memory access fault by GPU|Error: .*(?:[Aa]ddress already in use|EADDRINUSE)",
     ),
     _any(Role.HANDLED, "program_error", r"line \d+: \S+ (?:command not found|No such file or directory)"),
@@ -212,20 +219,22 @@ _ECHOES = (
         r"Connection closed by (?:remote )?peer|remote process exited|ncclRemoteError|communicator was aborted",
         r"Error: .*(?:[Gg]loo|c10d|store->get|TCPStore).*(?:Connection reset|Broken pipe|[Ff]ailed to recv|closed)",
         r"DistNetworkError: (?:Connection reset|Broken pipe|[Ff]ailed to recv)|Rendezvous(?:Connection|Closed)Error",
-        r"ChildFailedError|exitcode *: -?[1-9]|exits with return code|CalledProcessError: .*(?:python|deepspeed|torchrun)",
+        r"ChildFailedError|exitcode *: -?[1-9]|exits with return code",
+        r"CalledProcessError: .*(?:python|deepspeed|torchrun)",
         r"Exited with exit code [1-9]|exited with non-zero status|ProcessExitedException: ",
+        r"Child process with PID \d+ terminated|Task \S+ heartbeat timeout",
     ),
     _any(
         Role.SYMPTOM,
         "program_error",
-        r"NCCL (?:[Ee]rror|failure).*(?:unhandled|internal error|invalid usage|invalid argument)|Test (?:CUDA|HIP) failure",
-        r"BrokenPipeError|ConnectionResetError|EOFError\s*$",
+        r"NCCL (?:[Ee]rror|failure).*(?:unhandled|internal error|invalid usage|invalid argument)",
+        r"Test (?:CUDA|HIP) failure|BrokenPipeError|ConnectionResetError|EOFError\s*$",
     ),
     _any(
         Role.SYMPTOM,
         "crash",
         r"terminate called (?:after throwing|without an active)|DataLoader worker .* exited unexpectedly",
-        r"BrokenProcessPool: |double free or corruption|free\(\): invalid pointer",
+        r"BrokenProcessPool: |The actor died unexpectedly|double free or corruption|free\(\): invalid pointer",
     ),
 )
 

@@ -142,7 +142,8 @@ STEP_FORMATS = (
         r"(?i)(?:^|[^a-z_/-]|global_|train_|num_)(?P<series>step|iter|iteration|itr|it|batch|update)s?['\"]?[\s:=#\[(]*"
         r"(?P<step>\d+(?:,\d\d\d)*)(?: */ *(?P<total>\d+(?:,\d\d\d)*))?(?:[^\w.]|\.\s|$)",
         only=_LOSS,
-        unless=r"(?i)%\||\bbest\b|(?:total|max|warmup) steps|^[^=]*\b(?:val|valid|validation|test|eval[a-z]*)\b\W.*(?:step|iter|batch)",
+        unless=r"(?i)%\||\bbest\b|(?:total|max|warmup) steps"
+        r"|^[^=]*\b(?:val|valid|validation|test|eval[a-z]*)\b\W.*(?:step|iter|batch)",
         details=(
             _EPOCH,
             rf"(?i)(?:\bdt|(?:step|iter|iteration|batch)[ _]time){_IS}(?P<milliseconds>{_NUMBER}) ?ms",

@@ -3,15 +3,18 @@
 Every rank may print each step, a counter may begin again in each epoch, and a restart takes it back.
 """
 
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
+from math import isnan
 from typing import NamedTuple
 
 import numpy as np
 
+from .clocks import Clock
 from .lines import Floats, Integers, Mask
 from .step_formats import StepFormat
 
@@ -19,6 +22,7 @@ _LONGEST_STEP_SECONDS = 86_400
 _RANK_SKEW_SECONDS = 2  # Ranks print one step this close together,
 _RANK_LAG_SECONDS, _RANK_LAG_LINES = 30, 3  # or this much later, if it is one of the latest lines.
 _WINDOW_SECONDS = 20  # A clock of whole seconds is then off by at most 5%.
+_FINE_WINDOW_SECONDS = 0.02  # as is one of milliseconds
 _SHORTEST_BAR_SECONDS = 5
 _MANY_STEPS = 10  # A mean of this many is not all warm-up.
 _BURST_RATIO = 10  # Where the mean step is this much above the median, lines were stamped late, in batches.
@@ -47,10 +51,25 @@ class _Link(IntEnum):
     GOES_BACK = 2
 
 
+Window = tuple[int, float, int]  # its last step, the mean time of its steps, and their number
+
+
 class Timed(NamedTuple):
-    step: int
-    seconds: float  # for one step
-    step_count: int  # how many the figure stands for
+    """The steps that have a time, in order."""
+
+    steps: Integers
+    seconds: Floats
+    step_counts: Integers  # how many steps each figure stands for
+
+    @classmethod
+    def of(cls, rows: Floats) -> "Timed":
+        """Each row is a `Window`. Of a step that is repeated after a restart, the last attempt counts."""
+        rows = rows[(rows[:, 1] > 0) & (rows[:, 1] < _LONGEST_STEP_SECONDS)][::-1]
+        steps, latest = np.unique(rows[:, 0].astype(np.int64), return_index=True)
+        return cls(steps, rows[latest, 1], rows[latest, 2].astype(np.int64))
+
+    def __bool__(self) -> bool:
+        return len(self.steps) > 0
 
 
 class After(NamedTuple):
@@ -69,55 +88,51 @@ class StepTimes:
     lines: StepLines
     steps: Integers  # counted through all epochs
     links: Integers
-    is_dated: bool
+    clock: Clock
 
     @classmethod
-    def of(cls, step_format: StepFormat, lines: StepLines, is_dated: bool) -> "StepTimes | None":
-        rows: list[tuple[int, float, _Link]] = []
+    def of(cls, step_format: StepFormat, lines: StepLines, clock: Clock) -> "StepTimes | None":
+        if not step_format.is_bar and len(lines.step) and np.all(np.diff(lines.step, prepend=-1) > 0):
+            links = np.full(len(lines.step), _Link.GOES_ON)  # The usual case needs no loop.
+            links[0] = _Link.PAUSES
+            return cls(step_format, lines, lines.step.astype(np.int64), links, clock)
+        rows, states_time = array("q"), _states_time(step_format)
         for index, step, link in _in_sequence(lines, step_format):
             if link is not None:
-                rows.append((index, step, link))
-            elif (
-                _states_time(step_format) and lines.seconds[index] > 0
-            ):  # A step's last attempt is the one that counted.
-                rows[-1] = (index, *rows[-1][1:])
-        if not rows:
-            return None
-        indexes, steps, links = np.array(rows, np.int64).T
-        return cls(step_format, lines.select(indexes), steps, links, is_dated)
+                rows.extend((index, int(step), link))
+            elif states_time:  # A step's last attempt is the one that counted.
+                rows[-3] = index
+        indexes, steps, links = np.array(rows, np.int64).reshape(-1, 3).T
+        return cls(step_format, lines.select(indexes), steps, links, clock) if rows else None
 
     @cached_property
-    def timed(self) -> list[Timed]:
-        """By step. Of a step that is repeated after a restart, the last attempt."""
-        if self.format.is_bar:
-            rows = [row for bar in self._stretches() for row in [*self._windows(bar)] or self._whole_bar(bar)]
-        else:
-            clocked = () if _states_time(self.format) else self._stretches()
-            rows = [row for stretch in clocked for row in self._windows(stretch)]
-            if rows and _is_in_bursts(rows):
-                rows = []
-            stated = zip(self.steps.tolist(), self.lines.seconds.tolist(), self._advances.tolist(), strict=True)
-            rows = rows or [*map(Timed._make, stated)]
-        return sorted({row.step: row for row in rows if 0 < row.seconds < _LONGEST_STEP_SECONDS}.values())
+    def timed(self) -> Timed:
+        stated = np.column_stack([self.steps, self.lines.seconds, self._advances])
+        if _states_time(self.format):
+            return Timed.of(stated)
+        windows = self._bar if self.format.is_bar else self._windows
+        clocked = Timed.of(np.fromiter(chain.from_iterable(map(windows, self._stretches())), np.dtype((float, 3))))
+        return clocked if self.format.is_bar or (clocked and not _is_in_bursts(clocked)) else Timed.of(stated)
 
     @cached_property
     def usual_seconds(self) -> float | None:
         """The median of all but the first, which is warm-up."""
-        if len(self.timed) > 2:
-            return float(np.median([row.seconds for row in self.timed[1:]]))
-        return self.timed[-1].seconds if self.timed and self.timed[-1].step_count >= _MANY_STEPS else None
+        _, seconds, step_counts = self.timed
+        if len(seconds) > 2:
+            return float(np.median(seconds[1:]))
+        return float(seconds[-1]) if self.timed and step_counts[-1] >= _MANY_STEPS else None
 
     @property
     def first_step(self) -> int:
         """A bar of which only the last state was kept stands for all of its steps."""
-        is_summary = self.format.is_bar and self.timed and self.timed[0].step == self.steps[0]
-        return int(self.steps[0] - self.timed[0].step_count + 1 if is_summary else self.steps[0])
+        is_summary = self.format.is_bar and self.timed and self.timed.steps[0] == self.steps[0]
+        return int(self.steps[0] - self.timed.step_counts[0] + 1 if is_summary else self.steps[0])
 
     @cached_property
     def line_times(self) -> tuple[float, float] | None:
         """Of the first and the last line, in seconds since 1970."""
         clock = self.lines.clock[~np.isnan(self.lines.clock)]
-        return (float(clock.min()), float(clock.max())) if self.is_dated and len(clock) else None
+        return (float(clock.min()), float(clock.max())) if self.clock.is_dated and len(clock) else None
 
     @property
     def first_seconds(self) -> float:
@@ -131,7 +146,7 @@ class StepTimes:
             return float(sum(np.nan_to_num(clock[bar][-1]) for bar in self._stretches()))
         if clock[-1] > clock[0]:
             return float(clock[-1] - clock[0]) + self.first_seconds
-        return sum(row.seconds * row.step_count for row in self.timed) + self.repeated_seconds if self.timed else None
+        return float(self.timed.seconds @ self.timed.step_counts) + self.repeated_seconds if self.timed else None
 
     @property
     def repeated_seconds(self) -> float:
@@ -166,41 +181,41 @@ class StepTimes:
 
     @property
     def _pace(self) -> float | None:
-        return self.usual_seconds or (self.timed[-1].seconds if self.timed else None)
+        return self.usual_seconds or (float(self.timed.seconds[-1]) if self.timed else None)
 
     def _stretches(self) -> list[slice]:
         starts = np.flatnonzero(self.links != _Link.GOES_ON).tolist()
         return [slice(start, end) for start, end in pairwise([*starts, len(self.links)])]
 
-    @cached_property
-    def _window_seconds(self) -> float:
-        return 0.02 if np.any(self.lines.clock % 1 > 0) else _WINDOW_SECONDS
-
-    def _windows(self, stretch: slice) -> Iterator[Timed]:
+    def _windows(self, stretch: slice) -> Iterator[Window]:
         """The mean step between lines that are far enough apart for their clock."""
+        window = _FINE_WINDOW_SECONDS if self.clock.has_fractions else _WINDOW_SECONDS
         start_step, start = 0, np.nan
         for step, clock in zip(self.steps[stretch].tolist(), self.lines.clock[stretch].tolist(), strict=True):
-            if clock - start >= self._window_seconds:
-                yield Timed(step, round(clock - start, 6) / (step - start_step), step - start_step)
-            elif clock != clock or clock >= start:
+            if clock - start >= window:
+                yield step, round(clock - start, 6) / (step - start_step), step - start_step
+            elif isnan(clock) or clock >= start:
                 continue
             start_step, start = step, clock
 
-    def _whole_bar(self, bar: slice) -> list[Timed]:
+    def _bar(self, bar: slice) -> list[Window]:
+        """One that is too short for a window, or of which only one state was kept, gives its mean."""
+        if windows := [*self._windows(bar)]:
+            return windows
         count, elapsed, latest = (column[bar][-1] for column in (self.lines.step, self.lines.clock, self.lines.seconds))
         mean = (elapsed + 0.5) / count  # The bar rounds its time down.
         if elapsed < _SHORTEST_BAR_SECONDS:
             mean = latest if count >= _MANY_STEPS else np.nan
         # The counter of a resumed job includes the steps of earlier attempts.
-        return [Timed(int(self.steps[bar][-1]), float(mean), int(count))] if latest / 2 < mean < latest * 2 else []
+        return [(int(self.steps[bar][-1]), float(mean), int(count))] if latest / 2 < mean < latest * 2 else []
 
 
 def _states_time(step_format: StepFormat) -> bool:
     return not step_format.is_bar and "seconds>" in step_format.pattern
 
 
-def _is_in_bursts(rows: list[Timed]) -> bool:
-    seconds = [row.seconds for row in rows[1:] or rows]
+def _is_in_bursts(timed: Timed) -> bool:
+    seconds = timed.seconds[1:] if len(timed.seconds) > 1 else timed.seconds
     return bool(np.mean(seconds) > _BURST_RATIO * np.median(seconds))
 
 
@@ -211,7 +226,7 @@ def _in_sequence(lines: StepLines, step_format: StepFormat) -> Iterator[tuple[in
     offset, offsets, has_paused = 0.0, dict[float, float](), True
     columns = (column.tolist() for column in (lines.step, lines.epoch, lines.total, lines.clock))
     for index, (step, epoch, total, clock) in enumerate(zip(*columns, strict=True)):
-        if step != step:
+        if isnan(step):
             has_paused = True
             continue
         if not recent:

@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import tzinfo
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ....log_patterns import StepPattern, any_of
-from .clocks import clock_of, stamps_in
+from .clocks import Clock, clock_of, stamps_in
 from .lines import Floats, Integers, Lines, Mask, groups_in, numbers_in, seconds_in
 from .step_formats import BARE_BAR, LOSS_LINES, STEP_FORMATS, StepFormat
 from .step_times import After, StepLines, StepTimes
@@ -43,19 +45,26 @@ class _Sampler:
         return is_kept
 
 
+class _Figures(dict[str, NDArray[Any]]):
+    """By group, its figure in each line. All are NaN for a group that the format lacks."""
+
+    def __missing__(self, _: str) -> Floats:
+        return np.full(len(self["position"]), np.nan)
+
+
 class _FormatLines:
     """The figures of one format's lines."""
 
     def __init__(self, step_format: StepFormat) -> None:
         self.format = step_format
-        self._figures: dict[str, list[Floats]] = defaultdict(list)
+        self._figures: dict[str, list[NDArray[Any]]] = defaultdict(list)
         self._stamps: list[pa.RecordBatch] = []
         self._series: dict[bytes, int] = {}
         self.speeds: dict[str, list[Floats]] = defaultdict(list)
 
     def add(self, lines: Lines) -> None:
         groups = {} if self.format is LOSS_LINES else _groups(lines.texts, (*self.format.details, self.format.pattern))
-        figures = {"position": lines.positions, "line_number": lines.numbers}
+        figures: dict[str, NDArray[Any]] = {"position": lines.positions, "line_number": lines.numbers}
         if "series" in groups:
             names = groups.pop("series").dictionary_encode()
             numbers = [
@@ -74,29 +83,20 @@ class _FormatLines:
             self.speeds[name].append(numbers_in(texts))
 
     def times(self, zone: tzinfo) -> StepTimes | None:
-        figures = {name: np.concatenate(chunks) for name, chunks in self._figures.items()}
-        position = figures["position"]
-        stated: dict[str, Floats] = defaultdict(lambda: np.full(len(position), np.nan), figures)
+        stated = _Figures({name: np.concatenate(chunks) for name, chunks in self._figures.items()})
         with np.errstate(divide="ignore"):
             seconds = _first_known(stated["seconds"], stated["milliseconds"] / 1000, 1 / stated["rate"])
-        if self._stamps:
-            clock, is_dated = clock_of(pa.Table.from_batches(self._stamps), zone)
-        else:
-            times = np.where(stated["time_ms"] < _LATEST_MS, stated["time_ms"], np.nan)
-            clock, is_dated = (
-                _first_known(stated["elapsed"], stated["elapsed_ms"] / 1000, times / 1000),
-                "time_ms" in figures,
-            )
-        step = _steps(self.format, figures, stated, seconds, clock)
+        clock = clock_of(pa.Table.from_batches(self._stamps), zone) if self._stamps else _stated_clock(stated)
+        step = _steps(self.format, stated, seconds, clock.seconds)
         epoch, total = (np.where(stated[name] < 1e9, stated[name], np.nan) for name in ("epoch", "total"))
-        lines = StepLines(position, figures["line_number"], np.floor(step), epoch, total, seconds, clock)
+        lines = StepLines(
+            stated["position"], stated["line_number"], np.floor(step), epoch, total, seconds, clock.seconds
+        )
         is_valid = ~(step > _LARGEST_STEP) & ~(self.format.is_bar & (step < 1))
         series = np.nan_to_num(total if self.format.is_bar else stated["series"])
         names, counts = np.unique(series, return_counts=True)
         commonest = names[np.argsort(-counts, kind="stable")[:_MOST_SERIES]]
-        counters = (
-            StepTimes.of(self.format, lines.select(is_valid & (series == name)), is_dated) for name in commonest
-        )
+        counters = (StepTimes.of(self.format, lines.select(is_valid & (series == name)), clock) for name in commonest)
         return max((times for times in counters if times and not _counts_epochs(times)), key=_weight, default=None)
 
 
@@ -178,20 +178,25 @@ def _first_known(*columns: Floats) -> Floats:
     return known
 
 
-def _steps(
-    step_format: StepFormat, figures: dict[str, Floats], stated: dict[str, Floats], seconds: Floats, clock: Floats
-) -> Floats:
+def _stated_clock(stated: _Figures) -> Clock:
+    if "time_ms" in stated:
+        return Clock(np.where(stated["time_ms"] < _LATEST_MS, stated["time_ms"], np.nan) / 1000, True, True)
+    seconds = _first_known(stated["elapsed"], stated["elapsed_ms"] / 1000)
+    return Clock(seconds, False, bool(np.any(seconds % 1 > 0)))
+
+
+def _steps(step_format: StepFormat, stated: _Figures, seconds: Floats, clock: Floats) -> Floats:
     """The number of each line's step."""
-    step = stated["step"]
+    step: Floats = stated["step"]
     if step_format is LOSS_LINES:
         return np.arange(len(step), dtype=float)
-    if "count" in figures:
+    if "count" in stated:
         return _steps_not_samples(stated["count"], seconds, clock)
-    if "bar_count" in figures:  # It shows step 2003 as `2e+3`. Its own counter is one ahead, in the first epoch.
+    if "bar_count" in stated:  # It shows step 2003 as `2e+3`. Its own counter is one ahead, in the first epoch.
         is_rounded = (step % 10 == 0) & (np.abs(stated["bar_count"] - step) < step / 100)
         return np.where(is_rounded, stated["bar_count"] - 1, step)
-    if "epoch" in figures and not step_format.may_start_over:
-        return stated["epoch"] * stated["total"] + step
+    if "epoch" in stated and not step_format.may_start_over:
+        step = step + stated["epoch"] * stated["total"]
     return step
 
 

@@ -7,11 +7,18 @@ from typing import NamedTuple
 
 _NAME_ENDS = "Error|Exception|Interrupt|Iteration|Timeout|Empty|NotFound|Failed|Expired|Unsupported"
 _HEADER = "Traceback (most recent call last)"
-_NOT_RAISED = "Exception ignored "
+_NOT_RAISED = re.compile("Exception ignored |Error in atexit")
 _BY_HYDRA = "Error executing job with overrides"  # It cuts the outer frames off the traceback that follows.
 _WHILE_HANDLING = "During handling of the above exception"
 FRAME = r'File "[^"]*", line \d+|\.py:\d+ in '  # The second is how the package rich draws one.
-PATTERNS = [re.escape(_HEADER), _NOT_RAISED, _BY_HYDRA, _WHILE_HANDLING, FRAME, rf"(?:{_NAME_ENDS})\)?(?::|\s*$)"]
+PATTERNS = [
+    re.escape(_HEADER),
+    _NOT_RAISED.pattern,
+    _BY_HYDRA,
+    _WHILE_HANDLING,
+    FRAME,
+    rf"(?:{_NAME_ENDS})\)?(?::|\s*$)",
+]
 
 _FRAME = re.compile(FRAME)
 _EXCEPTION = re.compile(
@@ -54,8 +61,10 @@ class Tracebacks:
         traceback = self._open.get(writer)
         if traceback and position - traceback.position > _MOST_LINES_BETWEEN_FRAMES:
             traceback = None
-        if _NOT_RAISED in line or _BY_HYDRA in line:
-            self._open[writer] = _Traceback(position, Fate.IGNORED if _NOT_RAISED in line else Fate.UNCAUGHT)
+        if _NOT_RAISED.search(line):
+            self._open[writer] = _Traceback(position, Fate.IGNORED)
+        elif _BY_HYDRA in line:
+            self._open[writer] = _Traceback(position, Fate.UNCAUGHT)
         elif _WHILE_HANDLING in line:
             self._open[writer] = _Traceback(position, is_chained=True)
         elif _HEADER in line:

@@ -21,7 +21,8 @@ _NAMING_LINES = [
         rf"process rank (?P<task>\d{{1,7}}) with PID \d+ on node {_HOST}",
         rf"Rank (?P<rank>\d{{1,7}}), node {_HOST}, device",
         # pdsh, which DeepSpeed launches with, starts each line with its host.
-        r"^(?!(?:rank|task|step|epoch|cuda|device|process|python)[_-]?\d|gpu\d:)(?P<host>[a-z][a-z.-]*+\d[a-z\d.-]*+): ",
+        r"^(?!(?:rank|task|step|epoch|cuda|device|process|python)[_-]?\d|gpu\d:)"
+        r"(?P<host>[a-z][a-z.-]*+\d[a-z\d.-]*+): ",
     )
 ]
 # torchrun lists each failed rank in a few lines, of which the exit code is the last.

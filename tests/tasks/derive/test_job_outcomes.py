@@ -1,0 +1,191 @@
+"""How simulated jobs ended, from their logs."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from fleetprof.tasks.log_patterns import LogPatterns, SignaturePattern
+from support.job_logs import (
+    bar_lines,
+    megatron_lines,
+    nccl_lines,
+    outcome_of,
+    slurm_line,
+    timeout_line,
+    torchrun_lines,
+    traceback_lines,
+)
+from support.pipeline import ingest, select
+
+START = datetime(2026, 10, 3, 2, tzinfo=UTC)
+HOSTS = nccl_lines(["gpu-01", "gpu-02", "gpu-03", "gpu-04"], 2)
+STEPS = megatron_lines([2000] * 10)
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+NVLINK = "RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution"
+PEER_GONE = "RuntimeError: [gloo/pair.cc:534] Connection closed by peer [10.0.0.2]:4711"
+NO_GPU = "RuntimeError: No CUDA GPUs are available"
+BUG = "KeyError: 'labels'"
+COMPLETION = "gpu-01:4000:4090 [0] net_ib.cc:1 NCCL WARN NET/IB: Got completion from peer 10.0.0.2<9> with status=12\n"
+OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=4812345.0. Some of the step tasks were killed.\n"
+FINISHED = "[after training is done] datetime: 2026-10-03 02:10:00\n"
+CHATTER = "loading a shard\n" * 60
+WHILE_HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+
+
+def caught(error, rank=None):
+    return traceback_lines(error, rank, first_frame="load")
+
+
+ENDINGS = {
+    "gpu_fault": [
+        timeout_line(0) + traceback_lines(ECC, 3),
+        traceback_lines(NVLINK, 2) + timeout_line(0),
+        HOSTS + traceback_lines(NO_GPU, 5),
+    ],
+    "node_failure": [traceback_lines(PEER_GONE, 1) + COMPLETION + slurm_line("NODE FAILURE, SEE SLURMCTLD LOG")],
+    "network_error": [HOSTS + COMPLETION + timeout_line(3)],
+    "gpu_out_of_memory": [
+        traceback_lines(NVLINK, 0) + COMPLETION + traceback_lines(OOM, 3),
+        caught("RuntimeError: CUDA error: out of memory") + traceback_lines("RuntimeError: the engine did not start"),
+        traceback_lines(OOM, 1) + slurm_line("TIME LIMIT"),
+        STEPS + FINISHED + traceback_lines(OOM),
+    ],
+    "host_out_of_memory": [
+        torchrun_lines(2, "gpu-02", -9) + OOM_KILL + "Training completed\n",
+        traceback_lines("ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory."),
+        "=>> PBS: job killed: mem 9000kb exceeded limit 8000kb\n",
+    ],
+    "storage_error": [
+        caught("OSError: [Errno 122] Disk quota exceeded") + WHILE_HANDLING + traceback_lines("ValueError: no file")
+    ],
+    "numerics": [traceback_lines("AssertionError: Rank 3: found NaN in local grad norm", 3)],
+    "program_error": [
+        traceback_lines("RuntimeError: CUDA error: an illegal memory access was encountered", 1),
+        HOSTS + traceback_lines(NO_GPU, 0) + traceback_lines(NO_GPU, 5),
+        traceback_lines(NO_GPU, 0) + CHATTER,
+        "usage: train.py [-h]\ntrain.py: error: unrecognized arguments: --lr\n" + CHATTER,
+        caught(BUG) + WHILE_HANDLING + traceback_lines("KeyboardInterrupt"),
+        "Error executing job with overrides: []\n" + caught(BUG) + CHATTER,
+        STEPS + caught(BUG) + "Done.\n",
+    ],
+    "crash": [caught("ImportError: optional") + torchrun_lines(1, "gpu-01", -11), torchrun_lines(1, "gpu-01", -9)],
+    "hang": [
+        caught("ImportError: optional") + STEPS + timeout_line(1) + torchrun_lines(1, "gpu-01", -6),
+        timeout_line(1) + traceback_lines(OOM, 1) + slurm_line("TIME LIMIT"),
+        traceback_lines(ECC, 3) + STEPS + megatron_lines([2000] * 400, first_step=11) + timeout_line(1),
+        STEPS + traceback_lines(BUG, 3) + megatron_lines([2000] * 6, first_step=5) + timeout_line(1),
+    ],
+    "time_limit": [
+        slurm_line("TIME LIMIT") + traceback_lines("AttributeError: shutting down", 2),
+        caught("ImportError: optional") + slurm_line("TIME LIMIT") + STEPS,
+        "TERM_RUNLIMIT: job killed after reaching LSF run time limit.\n" + megatron_lines([9000] * 200),
+    ],
+    "preempted": [bar_lines([5], 10, 2) + slurm_line("PREEMPTION")],
+    "cancelled": [STEPS + slurm_line(), traceback_lines("KeyboardInterrupt") + traceback_lines("NameError: exit")],
+    "completed": [
+        STEPS + FINISHED + torchrun_lines(1, "gpu-01", -11),
+        STEPS + FINISHED + "Exception ignored in: <function __del__>\n" + traceback_lines(BUG),
+        STEPS + slurm_line("JOB REQUEUE") + megatron_lines([2000] * 3, first_step=8998),
+    ],
+    "unknown": [
+        STEPS,
+        traceback_lines(BUG) + STEPS,
+        caught(OOM) + STEPS,
+        traceback_lines(PEER_GONE, 1) + slurm_line(what="STEP 4812345.0"),
+        STEPS + 'if "CUDA out of memory" in str(error):\n+ grep "No space left on device" log\n',
+        STEPS + torchrun_lines(1, "gpu-01") + "Training completed\n",
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("outcome", "log"),
+    [
+        pytest.param(outcome, log, id=f"{outcome}-{number}")
+        for outcome, logs in ENDINGS.items()
+        for number, log in enumerate(logs)
+    ],
+)
+def test_the_outcome(outcome, log):
+    assert outcome_of(log)["outcome"] == outcome
+
+
+@pytest.mark.parametrize(
+    ("log", "origin"),
+    [
+        (HOSTS + timeout_line(0) + traceback_lines(BUG, 5) + torchrun_lines(0, "gpu-01", -6), (5, "gpu-03")),
+        (HOSTS + traceback_lines(BUG, 4) + traceback_lines(BUG, 5), (None, "gpu-03")),
+        (HOSTS + traceback_lines(BUG, 0) + traceback_lines(BUG, 5), (None, None)),
+        (torchrun_lines(2, "gpu-02", -9) + OOM_KILL, (2, "gpu-02")),
+        (HOSTS + timeout_line(3), (None, None)),
+        (HOSTS + COMPLETION, (None, None)),
+        (HOSTS + slurm_line("NODE FAILURE"), (None, None)),
+        (f"bert-worker-0: {ECC}\n", (None, None)),
+        # srun's label counts nodes where torchrun starts the ranks.
+        (f"{HOSTS}1: {timeout_line(2)}3: {OOM}\n", (None, None)),
+        (f"{HOSTS}2: {timeout_line(2)}3: {OOM}\n", (3, "gpu-02")),
+    ],
+)
+def test_where_it_began(log, origin):
+    ending = outcome_of(log)
+    assert (ending["rank"], ending["node"]) == origin
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_shuffling_the_ranks_lines_changes_no_outcome(seed):
+    chance = random.Random(seed)
+    causes = [OOM, ECC, BUG, "OSError: [Errno 28] No space left on device", "FloatingPointError: overflow"]
+    culprits = chance.sample(range(1, 8), chance.randint(0, 2))
+
+    def lines_of(rank):
+        if rank in culprits:
+            return traceback_lines(chance.choice(causes), rank)
+        garbage = timeout_line(rank) + traceback_lines("RuntimeError: a size is negative", rank)
+        return chance.choice([timeout_line(rank), garbage, traceback_lines(PEER_GONE, rank)])
+
+    streams = [(STEPS + timeout_line(0)).splitlines(True), *(lines_of(rank).splitlines(True) for rank in range(1, 8))]
+    endings = set()
+    for _ in range(4):
+        turns = [rank for rank, lines in enumerate(streams) for _ in lines]
+        chance.shuffle(turns)
+        remaining = [iter(lines) for lines in streams]
+        ending = outcome_of(HOSTS + "".join(next(remaining[rank]) for rank in turns))
+        endings.add(tuple(ending[name] for name in ("outcome", "rank", "node", "error_type")))
+    assert len(endings) == 1
+    outcome, rank, *_ = endings.pop()
+    assert (outcome == "hang") == (not culprits) and rank in (*culprits, None)
+
+
+def test_a_users_signature_comes_first_and_makes_a_file_a_log():
+    given = (SignaturePattern("shard server is gone", "storage_error"), SignaturePattern("self-test", "ignore"))
+    patterns = LogPatterns(given)
+    assert outcome_of("fatal: the shard server is gone\n", patterns=patterns)["outcome"] == "storage_error"
+    assert outcome_of(STEPS + f"self-test: {OOM}\n", patterns=patterns)["outcome"] == "unknown"
+
+
+def test_a_caught_error_ends_no_job_whose_steps_are_in_another_file():
+    assert outcome_of(STEPS, caught(BUG))["outcome"] == "unknown"
+
+
+def test_the_table(tmp_path):
+    attempts = megatron_lines([60_000] * 10, START) + megatron_lines([60_000] * 6, START + timedelta(hours=1), 7)
+    logs = {
+        "llama-4812345.out": HOSTS + attempts,
+        "llama-4812345.err": "starting\rready\n" + traceback_lines(BUG, 5),
+        "bert-4812346.out": "{'loss': 0.91, 'learning_rate': 0.001, 'epoch': 0.1}\n",
+        "bert-4812346.err": bar_lines(range(1, 90), 500, 2) + slurm_line("TIME LIMIT", "JOB 4812346"),
+        "render-4812347.err": bar_lines(range(1, 90), 500, 2),
+    }
+    (tmp_path / "logs").mkdir()
+    for name, text in logs.items():
+        (tmp_path / "logs" / name).write_text(text)
+    ingest(tmp_path / "logs", out := tmp_path / "out")
+    columns = """outcome, is_hardware, rank, o.node, error_type, line_number, strftime(failed_at, '%H:%M'), first_step,
+        last_step, strftime(first_step_started_at, '%H:%M'), stepping_ns // 1e9, repeated_ns // 1e9, step_ns / 1e9"""
+    assert select(out, f"SELECT {columns} FROM job_outcomes o JOIN runs USING (run_id) ORDER BY scheduler_id") == [
+        ("program_error", False, 5, "gpu-03", "KeyError", 7, None, 1, 12, "02:00", 66 * 60, 4 * 60, 60),
+        ("time_limit", False, None, None, None, 1, "02:30", 1, 89, None, 178, 0, 2),
+        ("unknown", *[None] * 12),
+    ]
