@@ -1,4 +1,4 @@
-"""A job's log that times steps. `job_log` reads it."""
+"""A job's log that shows training's steps. `job_log` reads it."""
 
 from dataclasses import replace
 

@@ -1,6 +1,6 @@
 """A job's log, read once for its ranks, its steps and how it ended.
 
-It has the format `training_log` if it times steps, else `nccl_log` if NCCL's lines say something, else `job_log`.
+It has the format `training_log` if it shows steps, else `nccl_log` if NCCL's lines say something, else `job_log`.
 """
 
 import re
@@ -90,7 +90,7 @@ def _read_trainer_state(content: Content) -> Reading:
 
 
 def _format_of(about: About, tables: dict[str, pa.Table]) -> str:
-    if about.step_ns or tables.get(LOGGED_STEPS.name):
+    if about.step_ns or LOGGED_STEPS.name in tables:
         return "training_log"
     return (
         "nccl_log"

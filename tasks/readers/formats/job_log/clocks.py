@@ -44,7 +44,8 @@ def clock_of(stamps: pa.Table, zone: tzinfo) -> Clock:
     # Parsing a date is slow, so that is done once for each run of lines that are in the same quarter of an hour.
     quarters = dates.indices.to_numpy() * float(_DAY_SECONDS) + of_day // _ZONE_STEP_SECONDS
     starts = np.flatnonzero(np.diff(quarters, prepend=-1))
-    midnights, latest = [], None
+    midnights: list[float] = []
+    latest = None
     for start, stamp in zip(starts, stamps.take(starts).to_pylist(), strict=True):
         if midnights and not np.isnan(midnights[-1]):
             latest = datetime.fromtimestamp(midnights[-1] + of_day[start - 1], UTC)

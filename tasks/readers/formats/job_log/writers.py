@@ -57,7 +57,8 @@ class Writers:
             found = next(filter(None, (pattern.search(line) for pattern in _NAMING_LINES)), None)
             named = found.groupdict() if found else {}
         numbers = {name: int(text) for name, text in named.items() if name != "host" and _is_number(text)}
-        writer = Writer(global_rank_in(line[: start + 1]), host_name(named.get("host")), task)._replace(**numbers)
+        rank, task = numbers.get("rank", global_rank_in(line[: start + 1])), numbers.get("task", task)
+        writer = Writer(rank, host_name(named.get("host")), task, numbers.get("pid"), numbers.get("device"))
         self._seen.add(writer)
         return writer
 
@@ -74,8 +75,8 @@ class Writers:
             if host and writer.pid:
                 # A cut line can put letters before the host's name.
                 known = [p for p in by_gpu[writer.pid, writer.device] if p.node and host.endswith(p.node)]
-                if process := max(known, key=lambda process: len(process.node or ""), default=None):
-                    rank, host = process.rank, process.node
+                if longest := max(known, key=lambda process: len(process.node or ""), default=None):
+                    rank, host = longest.rank, longest.node
             places[writer] = rank, host
         hosts = defaultdict(set)
         for writer, (rank, host) in places.items():
