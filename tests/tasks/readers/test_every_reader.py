@@ -31,7 +31,11 @@ def name_of(file):
 
 
 def tables(outcome):
-    return outcome.status, [{name: table.to_pylist() for name, table in c.tables.items()} for c in outcome.captures]
+    def rows_of(name, table):
+        """A title or a blank row moves a log's lines."""
+        return (table.drop_columns(["line_number", "lines_after"]) if name == "log_events" else table).to_pylist()
+
+    return outcome.status, [{name: rows_of(name, table) for name, table in c.tables.items()} for c in outcome.captures]
 
 
 def launches(outcome):

@@ -47,7 +47,7 @@ _MOST_TRIES = 200
 
 _ENDING_SIGNS = _compiled(
     {
-        "Traceback (most recent call last)": r"(?s:.{0,2000}?)(?:File \"[^<]|\.py\S{0,20}:\S{0,20}\d)",
+        "Traceback (most recent call last)": r"(?s:.{0,2000}?)(?:File (?!\"<stdin)[^\n,]{0,400}, line \d|\.py\S{0,20}:\S{0,20}\d)",
         " CANCELLED AT ": r"[\dT:-]+ ",
         "slurmstepd": r"(?:-\S+)?: error: ",
         "srun: error: ": r"\S+: task",
