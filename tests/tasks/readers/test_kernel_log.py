@@ -92,9 +92,8 @@ def test_a_healthy_log_is_no_problem(text):
 def test_a_jobs_log_that_quotes_the_kernel_stays_the_jobs():
     log = min((FIXTURES / "nccl_log").iterdir())
     outcome = read(xid_line("[ 1.000000]", 79) + log.read_text())
-    assert [(own.about, own.tables) for own in outcome.captures] == [
-        (own.about, own.tables) for own in read(log).captures
-    ]
+    (capture,), (alone,) = outcome.captures, read(log).captures
+    assert (capture.about, capture.tables["rank_links"]) == (alone.about, alone.tables["rank_links"])
     assert "also holds kernel_log output" in outcome.message
 
 

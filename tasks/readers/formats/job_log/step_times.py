@@ -40,6 +40,8 @@ class StepLines(NamedTuple):
     clock: Floats
 
     def select(self, index: Integers | Mask) -> "StepLines":
+        if index.dtype == bool and index.all():
+            return self
         return StepLines._make(column[index] for column in self)
 
 

@@ -83,7 +83,8 @@ class _FormatLines:
             self.speeds[name].append(numbers_in(texts))
 
     def times(self, zone: tzinfo) -> StepTimes | None:
-        stated = _Figures({name: np.concatenate(chunks) for name, chunks in self._figures.items()})
+        """To be called once: it frees what it has gathered."""
+        stated = _Figures({name: np.concatenate(self._figures.pop(name)) for name in [*self._figures]})
         with np.errstate(divide="ignore"):
             seconds = _first_known(stated["seconds"], stated["milliseconds"] / 1000, 1 / stated["rate"])
         clock = clock_of(pa.Table.from_batches(self._stamps), zone) if self._stamps else _stated_clock(stated)
