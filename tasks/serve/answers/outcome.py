@@ -7,14 +7,14 @@ from ..query.database import Row
 from .answer import ASKED, Answer, AskedRuns
 
 _ENDINGS = {
-    "gpu_fault": "The job failed of a GPU fault",
-    "node_failure": "The job failed when a node did",
-    "network_error": "The job failed of a network error",
+    "gpu_fault": "The job failed with a GPU fault",
+    "node_failure": "The job lost a node",
+    "network_error": "The job failed with a network error",
     "gpu_out_of_memory": "The job ran out of GPU memory",
     "host_out_of_memory": "The job ran out of host memory",
-    "storage_error": "The job failed of a storage error",
+    "storage_error": "The job failed with a storage error",
     "numerics": "The job failed on values that were not finite",
-    "program_error": "The job failed of an error in its program",
+    "program_error": "The job failed with an error in its program",
     "crash": "The job crashed",
     "hang": "The job hung",
     "time_limit": "The job reached its time limit",

@@ -10,6 +10,7 @@ from fleetprof.tasks.serve.query.database import open_database
 from support import vllm_profiles
 from support.collective_jobs import collective_jobs
 from support.host_traces import Trace
+from support.job_logs import megatron_lines
 from support.pipeline import ingest, select, store_of
 from support.reports import by_process, put
 from support.shared import FIXTURES, SHARED, needs_shared
@@ -92,6 +93,15 @@ def test_a_trace_gives_a_step_whose_parts_add_up(tmp_path):
     assert re.search(r"compute 200.0 µs 20% #+ idle: loading data 800.0 µs 80% #+ Work", text)
     assert "aten::mm 600.0 µs" in text
     assert "`record_shapes=True`" in text
+
+
+def test_a_log_says_how_its_job_ended(tmp_path):
+    error = (
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 80 GiB"
+    )
+    log = megatron_lines([900] * 4) + f"[rank3]: Traceback (most recent call last):\n[rank3]: {error}\n"
+    text = inspected(put(tmp_path / "job.log", log))
+    assert "The job ran out of GPU memory (`OutOfMemoryError`). That began on rank 3. See line 6." in text
 
 
 def test_a_dataset_gives_the_answers_that_inspect_does(tmp_path):
