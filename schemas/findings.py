@@ -13,6 +13,7 @@ STRENGTH = Column(
 _SEEN_ON = Column("seen_on", "date", "The day on which it happened; the run's date where the content does not say.")
 _LAST_SEEN_AT = Column("last_seen_at", "timestamp", "Time of its latest evidence; midnight if that states only a day.")
 _LAST_UPTIME = Column("last_uptime_ns", "int64", "Where that evidence has no clock time: its time since boot.")
+_FAULTS = Column("faults", "string", "Each thing that is wrong, with `; ` between them.")
 GPU = Column(
     "gpu", "string", "The GPU's PCI address, else its UUID, else its index; null unless the evidence names one."
 )
@@ -94,11 +95,13 @@ FINDINGS = Table(
         Column("baseline", "double", "That metric before the regression began."),
         Column("latest_run_id", "string", "The run of its latest evidence; joins `runs`."),
         Column("is_resolved", "bool", "Someone closed it with `fleetprof resolve`."),
-        Column("note", "string", "What they noted."),
+        Column("note", "string", "What they noted, there or with `fleetprof snooze`."),
         STRENGTH.meaning("Of its strongest evidence: `stated`, `measured` or `shared`."),
         _LAST_SEEN_AT,
         _LAST_UPTIME,
-        Column("closed_on", "date", "The day on which a check cleared it; null if none has."),
+        Column("closed_on", "date", "The day on which a check cleared it, or someone resolved it."),
+        _FAULTS,
+        Column("snoozed_until", "date", "It is not announced up to this day. Null once it has got graver."),
     ),
     partition=PERIOD,
 )
@@ -136,6 +139,19 @@ RESOLUTIONS = Table(
         _LAST_SEEN_AT,
         _LAST_UPTIME,
         Column("is_accepted", "bool", "For a regression: its level is the new normal."),
+        Column("resolved_on", "date", "The day on which they did."),
+        Column("note", "string", "What they noted."),
+    ),
+    is_internal=True,
+)
+SNOOZES = Table(
+    "snoozes",
+    "The findings that users have silenced, in the order in which they did, with how grave each was then.",
+    (
+        *_REFERENCE,
+        Column("until", "date", "Its last silent day."),
+        Column("severity", "string", "`act` or `watch`."),
+        _FAULTS,
         Column("note", "string", "What they noted."),
     ),
     is_internal=True,

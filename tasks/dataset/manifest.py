@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 from isal import isal_zlib
 
-from ...schemas.findings import KNOWN_IDS, RESOLUTIONS
+from ...schemas.findings import KNOWN_IDS, RESOLUTIONS, SNOOZES
 from ..errors import NotFound, PipelineError
 from ..identity.reports import PackSlice
 from ..options import Rules
@@ -97,6 +97,25 @@ class Resolution(FindingReference, frozen=True, kw_only=True):
     note: str | None
     last_seen_at: datetime | None = None
     last_uptime_ns: int | None = None
+    resolved_on: date | None = None
+
+
+class Snooze(FindingReference, frozen=True, kw_only=True):
+    until: date
+    severity: str
+    faults: str | None
+    note: str | None
+
+
+class Told(msgspec.Struct, frozen=True):
+    """What an audience was last told of an open finding."""
+
+    topic: str
+    subject: str
+    cluster: str | None = None
+    severity: str = "act"
+    faults: str | None = None
+    is_snoozed: bool = False
 
 
 class KnownId(FindingReference, frozen=True, kw_only=True):
@@ -122,14 +141,17 @@ class Manifest(msgspec.Struct, frozen=True, rename={"has_orphans": "has_litter"}
     has_orphans: bool = False  # a run ended early, and may have left objects that nothing names
     last_success: float | None = None  # when a call last read all of its sources, in seconds since 1970
     resolutions: list[Resolution] = []
+    snoozes: list[Snooze] = []
     prices: dict[str, str] = {}  # by date, a digest of the findings' prices that its GPU-hours were split by
     known_ids: list[KnownId] | None = None  # None until the findings of an earlier release have been carried over
-    announced: dict[str, dict[str, str]] = {}  # by audience, the open findings that it knows of, with their subjects
+    # By audience and id, the open findings that it knows of. Format 2 first kept only their topics and subjects.
+    announced: dict[str, dict[str, Told | str]] = {}
 
     def tables(self) -> dict[str, pa.Table]:
         """What users have said, as derivations receive it."""
         return {
             RESOLUTIONS.name: RESOLUTIONS.from_rows(map(msgspec.structs.asdict, self.resolutions)),
+            SNOOZES.name: SNOOZES.from_rows(map(msgspec.structs.asdict, self.snoozes)),
             KNOWN_IDS.name: KNOWN_IDS.from_rows(map(msgspec.structs.asdict, self.known_ids or ())),
         }
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleetprof.schemas.common import OWNERS
-from fleetprof.schemas.findings import KNOWN_IDS, RESOLUTIONS
+from fleetprof.schemas.findings import KNOWN_IDS, RESOLUTIONS, SNOOZES
 from fleetprof.schemas.kernels import KERNEL_TIMES
 from fleetprof.schemas.runs import RANKS, RUNS, STATED_RUNS
 from fleetprof.tasks.derive.derivation import derive
@@ -46,6 +46,7 @@ def findings_from(resolutions=(), **given):
         if not given.keys() & {table.name for table in derivation.outputs} and derivation.name != "gpu_hours":
             tables |= _derived(derivation, tables, dates)
     tables |= {RESOLUTIONS.name: RESOLUTIONS.from_rows(resolutions), KNOWN_IDS.name: KNOWN_IDS.empty()}
+    tables |= {SNOOZES.name: SNOOZES.empty()}
     return derive([*of_scope("history"), gpu_hours.DERIVATION], tables, Thresholds(), dates=dates)
 
 

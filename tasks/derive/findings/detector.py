@@ -54,6 +54,10 @@ class Detector(ABC):
         """Whether to `act`. For a node, `nodes.py` also weighs the evidence of all kinds together."""
         return False
 
+    def fault(self, symptom: Symptom) -> str:
+        """What is wrong, in words that stay the same from run to run. A finding that gains one is announced again."""
+        return self.kind
+
     @abstractmethod
     def headline(self, episode: Episode) -> str:
         """A sentence. For a node, only what follows its name, with no full stop, since kinds share the headline."""

@@ -1,4 +1,4 @@
-"""Applies what is remembered of earlier findings: users' resolutions, and the ids that they know."""
+"""Applies what is remembered of earlier findings: users' resolutions and snoozes, and the ids that they know."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -50,6 +50,29 @@ def resolved_episodes(symptoms: Sequence[Symptom], resolutions: Sequence[Row]) -
             yield Episode(covered[-1].symptoms, is_open=False), resolution
         symptoms = [symptom for symptom in symptoms if symptom.position > end]
     yield from ((episode, None) for episode in episodes_of(symptoms))
+
+
+def resolved(resolution: Row | None) -> dict[str, object]:
+    """The columns that a resolution gives its finding."""
+    if not resolution:
+        return {"is_resolved": False}
+    closed_on = resolution["resolved_on"] or resolution["last_date"]
+    return {"is_resolved": True, "note": resolution["note"], "closed_on": closed_on}
+
+
+def snoozed(finding: Row, snoozes: Sequence[Row]) -> dict[str, object]:
+    """The columns that the latest snooze gives a finding, or a relapse within its time. A graver one is awake."""
+    for snooze in reversed(snoozes):
+        if snooze["last_date"] <= finding["last_date"] and finding["first_date"] <= snooze["until"]:
+            is_asleep = finding["is_open"] and not is_graver(finding, snooze["severity"], snooze["faults"])
+            return {"note": snooze["note"], "snoozed_until": snooze["until"] if is_asleep else None}
+    return {}
+
+
+def is_graver(finding: Row, severity: str, faults: str | None) -> bool:
+    """Than it was: it has gone from `watch` to `act`, or it has a new fault."""
+    has_new_fault = faults is not None and not set((finding["faults"] or faults).split("; ")) <= set(faults.split("; "))
+    return has_new_fault or (severity, finding["severity"]) == ("watch", "act")
 
 
 def _end_of(resolution: Row, symptoms: Sequence[Symptom]) -> tuple[datetime, int]:

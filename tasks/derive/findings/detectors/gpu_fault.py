@@ -131,6 +131,10 @@ class GpuFault(NodeDetector):
                 return True
         return False
 
+    def fault(self, symptom: Symptom) -> str:
+        what = symptom.detail if symptom.strength == "stated" else "throttling"
+        return f"{what} on GPU {symptom.gpu}" if symptom.gpu else str(what)
+
     def headline(self, episode: Episode) -> str:
         """GPUs with the same fault are named together, and what the hardware states comes first."""
         in_order = sorted(episode.symptoms, key=lambda symptom: symptom.strength != "stated")
