@@ -6,7 +6,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property, partial
 from typing import Any
@@ -19,6 +19,7 @@ _LEAST_PLANNED_WORKERS = 8  # Any other cluster may grow, so the work is split f
 _PATHS_CHECKED = 16  # They travel with each task, and a thousand nodes' folders lie on few mounts.
 _SILENT_SECONDS = 120  # A scheduler that does not answer for so long counts as lost.
 _CHECK_SECONDS = 1
+_LOSS_CHECK_SECONDS = 0.02  # less than a worker takes to restart
 
 
 class DaskWorkers:
@@ -28,9 +29,11 @@ class DaskWorkers:
         self._settings, self._say = settings, say
         self._paths: tuple[str, ...] = ()
         self._stack = ExitStack()
+        self._fetchers = ThreadPoolExecutor()
 
     def close(self) -> None:
         self._stack.close()
+        self._fetchers.shutdown(wait=False)
 
     @property
     def count(self) -> int:
@@ -103,7 +106,7 @@ class DaskWorkers:
         from distributed import as_completed
 
         finished = as_completed(futures, loop=client.loop)  # type: ignore[no-untyped-call]
-        checked_at = had_workers_at = time.monotonic()
+        checked_at, empty_checks = time.monotonic(), 0
         try:
             while futures:
                 try:
@@ -120,9 +123,8 @@ class DaskWorkers:
                     unwanted.release()
                     del futures[unwanted]
                 checked_at = time.monotonic()
-                if _running_threads(client):
-                    had_workers_at = checked_at
-                elif checked_at - had_workers_at > self._settings.wait_seconds:
+                empty_checks = 0 if _running_threads(client) else empty_checks + 1
+                if empty_checks * _CHECK_SECONDS > self._settings.wait_seconds:
                     raise PipelineError(
                         f"the Dask cluster has had no running worker for {self._settings.wait_seconds:g} s "
                         "(cluster.wait_seconds); the next run resumes the work"
@@ -132,11 +134,16 @@ class DaskWorkers:
                 future.release()
 
     def _value_of(self, future: Any) -> Any:
+        """A result dies with its worker. Dask would compute it again, for ever if the task leaves its worker doomed."""
         from distributed import KilledWorker
 
+        fetching = self._fetchers.submit(future.result, timeout=self._settings.wait_seconds)
+        while not wait([fetching], _LOSS_CHECK_SECONDS).done:
+            if future.status in ("lost", "pending"):
+                return WorkerDied()
         try:
-            return future.result(timeout=self._settings.wait_seconds)
-        except (KilledWorker, TimeoutError):  # A result dies with its worker, too.
+            return fetching.result()
+        except (KilledWorker, TimeoutError):
             return WorkerDied()
 
     @cached_property

@@ -125,6 +125,15 @@ def test_only_the_task_that_kills_its_worker_is_blamed_and_those_that_need_it_ru
     assert results == {0: 0, 1: 1, 3: 3, 4: 4}
 
 
+def test_a_task_whose_worker_dies_before_handing_over_its_result_is_not_run_for_ever(local):
+    class Doomed:
+        def __reduce__(self):
+            os._exit(1)
+
+    [(_, value)] = local.map(lambda _: Doomed(), [0])
+    assert isinstance(value, WorkerDied)
+
+
 def test_an_exception_that_cannot_be_pickled_fails_the_work_at_once(local):
     def recurse(depth):
         return recurse(depth + 1)
