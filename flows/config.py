@@ -18,6 +18,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from ..tasks import options
 from ..tasks.derive.classify import CATEGORIES, COLLECTIVES
 from ..tasks.errors import UsageError
+from ..tasks.log_patterns import LogPatterns, SignaturePattern, StepPattern
 from ..tasks.readers.content import decode
 from ..tasks.sources.sources import Source, expand_nodes, nodes_in_hosts_file
 from ..tasks.storage.backend import Access
@@ -200,6 +201,39 @@ class Kernel(Section):
         return self
 
 
+class Signature(Section):
+    pattern: str
+    outcome: str
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        SignaturePattern(self.pattern, self.outcome)
+        return self
+
+
+class Step(Section):
+    pattern: str
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        StepPattern(self.pattern)
+        return self
+
+
+class Logs(Section):
+    signatures: list[Signature] = []
+    steps: list[Step] = []
+
+    def patterns(self) -> LogPatterns:
+        signatures = tuple(SignaturePattern(**dict(signature)) for signature in self.signatures)
+        return LogPatterns(signatures, tuple(StepPattern(step.pattern) for step in self.steps))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.patterns()
+        return self
+
+
 class Report(Section):
     out: Place | None = None
     days: Annotated[int, Field(gt=0, le=3660)] = Request.report_days
@@ -244,6 +278,7 @@ class Fleet(Section):
     thresholds: Thresholds = Thresholds()
     limits: Limits = Limits()
     kernels: list[Kernel] = []
+    logs: Logs = Logs()
     hosts: Hosts = Hosts()
     export: Export = Export()
     retention: Retention = Retention()
@@ -262,6 +297,7 @@ class Fleet(Section):
             options.Limits(**dict(self.limits)),
             tuple(options.KernelPattern(**dict(kernel)) for kernel in self.kernels),
             read_host_maps(self.hosts.aliases, self.hosts.ranks),
+            self.logs.patterns(),
         )
         return Request(
             command=command,

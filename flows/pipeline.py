@@ -206,6 +206,6 @@ def _retention(dataset: Dataset, request: Request) -> Retention:
 
 def _select(dataset: Dataset, request: Request, found: Discovered, retention: Retention) -> Selection:
     rules = request.rules or dataset.manifest.rules
-    settings = ReadSettings(rules.limits, request.export_command)
+    settings = ReadSettings(rules.limits, request.export_command, rules.logs)
     expired_until = request.to_forget.until if request.to_forget else retention.expired_until
     return selection.select_files(dataset, found, settings, request.window, request.force, expired_until)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from .log_patterns import LogPatterns
+
 MIB = 1 << 20
 GIB = 1 << 30
 
@@ -61,3 +63,4 @@ class Rules:
     limits: Limits = Limits()
     patterns: tuple[KernelPattern, ...] = ()
     hosts: HostMaps = field(default_factory=HostMaps)
+    logs: LogPatterns = field(default_factory=LogPatterns)

@@ -109,7 +109,8 @@ def preview(options: Options) -> None:
         raise UsageError("give SOURCE, or --config fleet.toml")
     request = request_for("preview", replace(options, out=None if options.config else os.devnull))
     rules, found = request.rules or Rules(), discover(request)
-    settings, files = ReadSettings(rules.limits, request.export_command), [*map(SelectedFile, found.files.values())]
+    settings = ReadSettings(rules.limits, request.export_command, rules.logs)
+    files = [*map(SelectedFile, found.files.values())]
     with closing(DaskWorkers(request.cluster)) as workers:
         task = partial(glance_at_batch, settings=settings, access=request.access)
         results = list(read_files(files, task, settings, workers, request.access.max_connections))

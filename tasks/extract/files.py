@@ -17,6 +17,7 @@ from ..dataset.index import IndexRow
 from ..dataset.packs import PackWriter
 from ..digest import checksum, number_of
 from ..identity.reports import ARCHIVE, TRY_AGAIN, Outline, Report
+from ..log_patterns import LogPatterns
 from ..options import MIB
 from ..readers.content import BadReport, Content, Opener
 from ..readers.dispatch import Outcome
@@ -30,7 +31,7 @@ from .watchdog import seconds_for
 
 _IN_MEMORY_BYTES = 16 * MIB
 
-Read = Callable[[Content, str], Outcome]
+Read = Callable[[Content, str, LogPatterns], Outcome]
 
 
 def report_of(file: SourceFile, outcome: Outcome, settings: ReadSettings) -> Report:
@@ -81,7 +82,7 @@ class FileReader:
 
     def _report(self, file: SourceFile, content: Content, earlier: IndexRow | None = None) -> Report:
         name = file.uri.rpartition("/")[2]
-        outcome = self.read(content, name)
+        outcome = self.read(content, name, self.settings.logs)
         if outcome.status == "unrecognized" and self.settings.export_command and is_nsys_report(content.head, name):
             return self._exported(file, content)
         outcome.captures = [without_allocations(c, self.settings.forgotten_allocations) for c in outcome.captures]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ..digest import number_of
 from ..identity.reports import format_stamp
+from ..log_patterns import LogPatterns
 from ..options import Limits
 from ..readers.registry import READERS
 from ..sources.sources import Source
@@ -14,6 +15,7 @@ from ..sources.sources import Source
 class ReadSettings:
     limits: Limits = Limits()  # noqa: RUF009
     export_command: tuple[str, ...] = ()
+    logs: LogPatterns = LogPatterns()  # noqa: RUF009
     # `select_files` adds these two, from the dataset.
     forgotten_allocations: frozenset[int] = frozenset()
     displaced_logs: tuple[tuple[int, int], ...] = ()  # the size and content hash of each that a file may begin with
@@ -35,7 +37,7 @@ class ReadSettings:
 
     @cached_property
     def _versions(self) -> int:
-        return number_of({name: reader.version for name, reader in READERS.items()})
+        return number_of({name: reader.version for name, reader in READERS.items()}, self.logs)
 
 
 def _in_zone(stamp: int, source: Source) -> int:

@@ -4,6 +4,7 @@ from fleetprof.flows.config import load_fleet
 from fleetprof.flows.options import Options
 from fleetprof.flows.request import request_for
 from fleetprof.tasks.errors import UsageError
+from support.pipeline import ingest, select
 from support.reports import put
 
 VALID = 'dataset = "out"\n[[sources]]\npath = "in"\n'
@@ -20,6 +21,8 @@ VALID = 'dataset = "out"\n[[sources]]\npath = "in"\n'
         (VALID + '[schedule]\ntimezone = "Mars/Base"', "timezone"),
         (VALID + '[[kernels]]\npattern = "("\ncategory = "gemm"', "regular expression"),
         (VALID + '[[kernels]]\npattern = "x"\ncategory = "comms"', "category must be"),
+        (VALID + '[[logs.signatures]]\npattern = "x"\noutcome = "boom"', r"logs.signatures\[1\]: 'boom' is no outcome"),
+        (VALID + '[[logs.steps]]\npattern = "update"', r"logs.steps\[1\]: a step pattern needs"),
         (VALID + 'timezone = "PST"', r"sources\[1\].timezone: 'PST' is not an IANA name"),
         (VALID + 's3 = { profile = "lab" }', "goes with an s3:// path"),
         (VALID + '[s3]\nendpoint = "https://me:hunter2@host"', "holds a password"),
@@ -63,3 +66,20 @@ def test_a_backfill_below_a_configured_source_keeps_its_zone_and_its_way_to_s3(t
     text = VALID.replace('"in"', '"s3://b/p"') + 'timezone = "Asia/Tokyo"\ns3.profile = "lab"'
     (source,) = request_for("backfill", Options(["s3://b/p/q"], config=put(tmp_path / "fleet.toml", text))).sources
     assert (source.timezone, source.location.server.s3.profile, source.location.path) == ("Asia/Tokyo", "lab", "/p/q")
+
+
+def test_new_patterns_for_logs_apply_to_the_logs_that_were_ingested_before(tmp_path):
+    put(
+        tmp_path / "in/2026-03-01/job/train.log",
+        "update 1 took 20 ms\nupdate 2 took 21 ms\nshard server is gone\n",
+        "2026-03-01",
+    )
+    ingest(None, None, config=put(tmp_path / "fleet.toml", VALID))
+    patterns = """
+        logs.signatures = [{ pattern = "shard server is gone", outcome = "storage_error" }]
+        logs.steps = [{ pattern = 'update (?P<step>[0-9]+) took (?P<milliseconds>[0-9]+) ms' }]
+    """
+    ingest(None, None, config=put(tmp_path / "fleet.toml", patterns + VALID))
+    assert ingest(tmp_path / "in", tmp_path / "out").statuses == {}  # The dataset has kept the patterns.
+    assert select(tmp_path / "out", "SELECT outcome FROM job_outcomes") == [("storage_error",)]
+    assert select(tmp_path / "out", "SELECT count(*) FROM steps") == [(2,)]
