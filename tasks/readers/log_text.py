@@ -28,11 +28,7 @@ def text_of(head: Head) -> Searchable:
 
 def log_blocks(content: Content) -> Iterator[str]:
     """Some megabytes of whole lines at a time. A progress bar's carriage return ends a line, as does a full block."""
-    return map(with_line_feeds, blocks_as_written(content))
-
-
-def with_line_feeds(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return (block.replace("\r\n", "\n").replace("\r", "\n") for block in blocks_as_written(content))
 
 
 def blocks_as_written(content: Content) -> Iterator[str]:

@@ -16,10 +16,9 @@ from ...content import Content
 from ...contract import About, Capture, Reader, Reading
 from ...log_text import SchedulerIds, blocks_as_written, text_of
 from ...placement import zone_note
-from . import job_settings, trainer
+from . import job_settings, nccl_lines, trainer
 from .events import Events
 from .lines import Lines
-from .nccl_lines import NcclLines
 from .nccl_ranks import ranks_in
 from .recognition import has_ending
 from .step_formats import BARE_BAR
@@ -35,19 +34,21 @@ _SEVERAL_PROCESSES = re.compile(r"(?i)rank|world.size|nccl|torchrun|distributed|
 def read(content: Content, given: LogPatterns = LogPatterns()) -> Reading:  # noqa: B008
     if trainer.is_state(content.head):
         return _read_trainer_state(content)
-    nccl, ids = NcclLines(), SchedulerIds()
+    nccl, ids = nccl_lines.NcclLines(), SchedulerIds()
     steps, events = Steps(given.steps, content.timezone), Events(given.signatures, content.timezone)
-    telling, lines = any_of([steps.pattern, events.pattern]), Lines.of("")
+    not_steps = any_of([events.pattern, nccl_lines.PATTERN])
+    telling, lines = any_of([steps.pattern, not_steps]), Lines.of("")
     for block in blocks_as_written(content):
-        nccl.scan(block)
         ids.scan(block)
         lines = Lines.of(block, before=lines)
         found, earlier_steps = lines.matching(telling), steps.line_count
-        is_event = found.match(events.pattern)
-        is_step = ~is_event
-        is_step[is_event] = found[is_event].match(steps.pattern)  # A message may be glued to the end of a bar.
+        is_step = ~found.match(not_steps)
+        others = found[~is_step]
+        nccl.scan(others.matching(nccl_lines.PATTERN))
+        is_step[~is_step] = others.match(steps.pattern)  # A message may be glued to the end of a bar.
+        event_lines = others.matching(events.pattern)
         step_positions = steps.scan(found[is_step])
-        events.scan(found[is_event], earlier_steps + step_positions.searchsorted(found.positions[is_event]))
+        events.scan(event_lines, earlier_steps + step_positions.searchsorted(event_lines.positions))
 
     start, ranks = text_of(content.head), ranks_in(nccl)
     tables = {RANK_LINKS.name: ranks.links} | events.tables(steps, ranks.processes, int(lines.numbers[-1]))

@@ -16,6 +16,7 @@ _STAMP = (
     r"(?:(?P<date>20\d\d[-/]\d\d[-/]\d\d)[T _,]+|\d\d[-/]\d\d(?:[-/]\d+)?,? |\b[IWE]\d\d\d\d |^|\[)"
     r"(?P<time>\d\d:\d\d:\d\d(?:[.,]\d+)?)(?P<zone>Z|[+-]\d\d:?\d\d)?"
 )
+_PREFIX_BYTES = 160  # room for a pod's name and a launcher's labels
 _DAY_SECONDS = 86_400
 _ZONE_STEP_SECONDS = 900  # Clocks are put forward and back only at a quarter of an hour.
 
@@ -27,7 +28,8 @@ class Clock(NamedTuple):
 
 
 def stamps_in(texts: pa.Array) -> pa.RecordBatch:
-    return pa.record_batch(groups_in(pc.replace_substring_regex(texts, _FIGURES, "", max_replacements=1), _STAMP))
+    starts = pc.binary_slice(texts, 0, _PREFIX_BYTES)
+    return pa.record_batch(groups_in(pc.replace_substring_regex(starts, _FIGURES, "", max_replacements=1), _STAMP))
 
 
 def clock_of(stamps: pa.Table, zone: tzinfo) -> Clock:

@@ -64,9 +64,13 @@ class Events:
 
     def scan(self, lines: Lines, step_lines_before: Integers) -> None:
         """`lines` are those that match `pattern`."""
-        matched = dict(self._matches(lines))
+        is_frame = lines.match(tracebacks.FRAME)
+        matched = dict(self._matches(lines[~is_frame]))
         rows = zip(lines.texts.to_pylist(), lines.positions.tolist(), lines.numbers.tolist(), strict=True)
         for index, (data, position, number) in enumerate(rows):
+            if is_frame[index]:
+                self._tracebacks.follow_frame(data, position)
+                continue
             signature, start = matched.get(position, (None, 0))
             before = data[max(start - _CONTEXT_BYTES, 0) : start].decode(errors="replace")
             line = before + data[start : start + _CONTEXT_BYTES].decode(errors="replace")
@@ -124,7 +128,6 @@ class Events:
 
     def _matches(self, lines: Lines) -> Iterator[tuple[int, tuple[Signature, int]]]:
         """By a line's position, its first signature and where that starts."""
-        lines = lines[~lines.match(tracebacks.FRAME)]
         for signature in self._signatures:
             if not lines:
                 return

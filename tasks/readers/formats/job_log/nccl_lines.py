@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...content import BadReport
-from ...log_text import COLOUR, line_before, with_line_feeds
+from ...log_text import COLOUR, line_before
+from .lines import Lines
+
+PATTERN = (
+    r"comm 0x\w+ rank \d| via (?:NET|COLLNET|P2P|SHM|direct shared)|OFI Selected|NCCL_(?:NET|IB_DISABLE)\b|FI_PROVIDER"
+)
 
 _MOST_STATEMENTS = 400_000  # different ones; a rank makes some twenty
 
@@ -59,10 +64,9 @@ class NcclLines:
         self.tcp_hosts: set[str] = set()  # where libfabric chose its TCP provider
         self.socket_settings: set[str] = set()  # the names of those that ask for TCP
 
-    def scan(self, block: str) -> None:
-        if "NCCL" not in block and "FI_PROVIDER" not in block:
-            return
-        block = with_line_feeds(block)
+    def scan(self, lines: Lines) -> None:
+        """`lines` are those that match `PATTERN`."""
+        block = b"".join(lines.texts.to_pylist()).decode(errors="replace")
         for found in _STATEMENT.finditer(block):
             gpu = " ".join(line_before(block, found.start(), 120).split(" ")[-3:])
             self._counts[gpu, found.groups()] += 1

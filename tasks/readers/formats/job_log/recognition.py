@@ -45,9 +45,11 @@ _COUNTER = re.compile(r"(?i)(?:step|it|iter|iteration|itr|batch|update|epoch|tra
 _LEAST_STEP_LINES = 3
 _MOST_TRIES = 200
 
+# A doctest's traceback has no frame, or only that of `<stdin>`. The package rich colours each part of a frame.
+_FRAME = r'File (?!"<stdin)[^\n,]{0,400}, line \d|\.py\S{0,20}:\S{0,20}\d'
 _ENDING_SIGNS = _compiled(
     {
-        "Traceback (most recent call last)": r"(?s:.{0,2000}?)(?:File (?!\"<stdin)[^\n,]{0,400}, line \d|\.py\S{0,20}:\S{0,20}\d)",
+        "Traceback (most recent call last)": rf"(?s:.{{0,2000}}?)(?:{_FRAME})",
         " CANCELLED AT ": r"[\dT:-]+ ",
         "slurmstepd": r"(?:-\S+)?: error: ",
         "srun: error: ": r"\S+: task",

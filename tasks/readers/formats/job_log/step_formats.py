@@ -87,7 +87,7 @@ LOSS_LINES = StepFormat(
 )
 
 # Each time is followed by what must come after it, so that a cut line gives none.
-STEP_FORMATS = (
+EXACT_FORMATS = (
     StepFormat(
         "Megatron-LM",  # Primus adds `/the mean so far` to the time.
         r"iteration +(?P<step>\d+)/ *(?P<total>\d+) \|(?:[^|]*\|)*? elapsed time per iteration "
@@ -127,6 +127,9 @@ STEP_FORMATS = (
     StepFormat("verl", rf"\bstep:(?P<step>\d+) - .*timing_s/step:(?P<seconds>{_NUMBER})\s"),
     StepFormat("DeepSpeed", r"\] step=(?P<step>[1-9]\d*), skipped="),
     StepFormat("DeepSpeed", r"/global_step=(?P<step>\d+), RunningAvgSamplesPerSec"),
+)
+# These know no framework, and go by what most programs print.
+LOOSE_FORMATS = (
     StepFormat(
         "a progress bar",
         BAR,

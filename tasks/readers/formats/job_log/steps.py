@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from ....log_patterns import StepPattern, any_of
 from .clocks import Clock, clock_of, stamps_in
 from .lines import Floats, Integers, Lines, Mask, groups_in, numbers_in, seconds_in
-from .step_formats import BARE_BAR, LOSS_LINES, STEP_FORMATS, StepFormat
+from .step_formats import BARE_BAR, EXACT_FORMATS, LOOSE_FORMATS, LOSS_LINES, StepFormat
 from .step_times import After, StepLines, StepTimes
 
 # Each time that this many lines have been kept, half as many of the rest are. That bounds time and memory, and loses
 # little, since a line stands for all steps since the one before it.
 _KEPT_STEP_LINES = 100_000
-_KEPT_BAR_STATES = 10_000
-_SPEED_LINES = 200  # of each block, which is plenty for a median
+_KEPT_LOOSE_LINES = 10_000  # of bars and plain loops, which print far more often and cost more to read
+_SPEED_LINES = 50  # of each block, which is plenty for a median
 _MOST_SERIES = 16
 _LARGEST_STEP = 1e12
 _LATEST_MS = 4.1e12  # the year 2100
@@ -103,30 +103,31 @@ class _FormatLines:
 
 class Steps:
     def __init__(self, given: Sequence[StepPattern], zone: tzinfo) -> None:
-        self._formats = [*map(StepFormat.of, given), *STEP_FORMATS]
+        self._formats = [*map(StepFormat.of, given), *EXACT_FORMATS, *LOOSE_FORMATS]
         self.pattern = any_of([*dict.fromkeys(step_format.pattern for step_format in self._formats)])
         self._zone = zone
         self._found: dict[StepFormat, _FormatLines] = {}
-        self._bar_sampler, self._sampler = _Sampler(_KEPT_BAR_STATES), _Sampler(_KEPT_STEP_LINES)
+        exact = self._formats[: -len(LOOSE_FORMATS)]
+        self._exact_pattern = any_of([step_format.pattern for step_format in exact])
+        self._samplers = ((exact, _Sampler(_KEPT_STEP_LINES)), (LOOSE_FORMATS, _Sampler(_KEPT_LOOSE_LINES)))
         self.line_count = 0
 
     def scan(self, lines: Lines) -> Integers:
         """Returns the positions of the step lines."""
-        is_bar, is_kept = lines.match(r"\d%\|"), np.zeros(len(lines), bool)
-        is_kept[is_bar] = self._bar_sampler.keep(int(is_bar.sum()))
-        is_kept[~is_bar] = self._sampler.keep(int((~is_bar).sum()))
-        lines, positions = lines[is_kept], [np.zeros(0, np.int64)]
-        for step_format in self._formats:
-            if lines and (is_match := step_format.match(lines)).any():
-                self._found.setdefault(step_format, _FormatLines(step_format)).add(lines[is_match])
-                positions.append(lines.positions[is_match])
-                lines = lines[~is_match]
+        is_exact, positions = lines.match(self._exact_pattern), [np.zeros(0, np.int64)]
+        for (formats, sampler), some in zip(self._samplers, (lines[is_exact], lines[~is_exact]), strict=True):
+            remaining = some[sampler.keep(len(some))]
+            for step_format in formats:
+                if remaining and (is_match := step_format.match(remaining)).any():
+                    self._found.setdefault(step_format, _FormatLines(step_format)).add(remaining[is_match])
+                    positions.append(remaining.positions[is_match])
+                    remaining = remaining[~is_match]
         self.line_count += sum(map(len, positions))
         return np.sort(np.concatenate(positions))
 
     @property
     def has_skipped(self) -> bool:
-        return self._sampler.has_skipped
+        return any(sampler.has_skipped for _, sampler in self._samplers)
 
     @cached_property
     def counters(self) -> list[StepTimes]:

@@ -20,13 +20,13 @@ PATTERNS = [
     rf"(?:{_NAME_ENDS})\)?(?::|\s*$)",
 ]
 
-_FRAME = re.compile(FRAME)
 _EXCEPTION = re.compile(
     rf"(?<![\w.'\"])(?<!raise )(?<!except )(?:\w{{1,40}}\.){{0,12}}((?:_?[A-Z][A-Za-z\d]{{0,50}})?(?:{_NAME_ENDS}))"
     r"(?:\(\w{1,60}\))?(?::(?!:)|\s*$)"
 )
 _LABELS = re.compile(r"(?: *\d+: |\[[\w,@./-]+\](?:<std\w+>)?:? ?|\([^)]*pid=[^)]*\) |[\w.-]*\d[\w.:-]*:? ){0,4}")
 _WRITER = re.compile(r"^ *\d+: |^\[\w+,\d+\]|\[(?:rank|default)\d+\]|pid=\d+")
+_FRAME_BYTES = 1000
 _MOST_LINES_BETWEEN_FRAMES = 500  # Other ranks' lines come between them.
 
 
@@ -46,7 +46,7 @@ class Raised(NamedTuple):
 
 @dataclass
 class _Traceback:
-    position: int  # of its latest line
+    position: int  # of its first line
     fate: Fate | None = None  # None until its first frame
     is_chained: bool = False
 
@@ -54,12 +54,24 @@ class _Traceback:
 class Tracebacks:
     def __init__(self) -> None:
         self._open: dict[tuple[str, ...], _Traceback] = {}  # by writer
+        self._without_frames: set[tuple[str, ...]] = set()  # the writers that may just have begun one
+        self._latest_frame = 0
+
+    def follow_frame(self, data: bytes, position: int) -> None:
+        """Only a traceback's first frame matters, and most lines of a failed job are other frames."""
+        self._latest_frame = position
+        if self._without_frames:
+            line = data[:_FRAME_BYTES].decode(errors="replace")
+            writer = tuple(_WRITER.findall(line))
+            self._without_frames.discard(writer)
+            if (traceback := self._open.get(writer)) and not traceback.fate:
+                traceback.fate = _fate_by_first_frame(line)
 
     def follow(self, line: str, position: int) -> Raised | None:
-        """The exception that the line states, if any."""
+        """The exception that a line states, if any."""
         writer = tuple(_WRITER.findall(line))
         traceback = self._open.get(writer)
-        if traceback and position - traceback.position > _MOST_LINES_BETWEEN_FRAMES:
+        if traceback and position - max(traceback.position, self._latest_frame) > _MOST_LINES_BETWEEN_FRAMES:
             traceback = None
         if _NOT_RAISED.search(line):
             self._open[writer] = _Traceback(position, Fate.IGNORED)
@@ -68,11 +80,9 @@ class Tracebacks:
         elif _WHILE_HANDLING in line:
             self._open[writer] = _Traceback(position, is_chained=True)
         elif _HEADER in line:
+            self._without_frames.add(writer)
             if not traceback or traceback.fate == Fate.CAUGHT:
                 self._open[writer] = _Traceback(position)
-        elif _FRAME.search(line):
-            if traceback:
-                traceback.position, traceback.fate = position, traceback.fate or _fate_by_first_frame(line)
         elif found := _EXCEPTION.search(line):
             if traceback:
                 del self._open[writer]
