@@ -46,7 +46,8 @@ _PRECEDENCE: tuple[tuple[str, tuple[Role, ...]], ...] = (
     ("node_failure", (*_ERRORS, *_VERDICTS)),
     ("crash", _ERRORS),
     ("gpu_fault", (Role.SYMPTOM,)),
-    ("network_error", (*_ERRORS, Role.SYMPTOM)),
+    ("network_error", _ERRORS),
+    ("network_error", (Role.SYMPTOM,)),
     ("hang", (Role.TIMEOUT,)),
     ("time_limit", _VERDICTS),
     ("preempted", _VERDICTS),
@@ -146,7 +147,8 @@ def ending_of(events: Sequence[Event], places: Places, stepping_logs: set[str]) 
 
     def is_last_word(event: Event) -> bool:
         is_at_end = event.lines_after <= _LAST_LINES and event.steps_after <= _FEW_STEPS
-        return is_at_end and not was_stopped and stepping_logs <= {event.report_id}
+        was_over = any(end.report_id == event.report_id and end.line_number < event.line_number for end in finishes)
+        return is_at_end and not (was_stopped or was_over) and stepping_logs <= {event.report_id}
 
     # An error that may have been caught counts only if the job is known to have failed, or said nothing more.
     suspected = [event for event in remaining if has_failed or event.role not in _SUSPECTS or is_last_word(event)]
@@ -204,7 +206,13 @@ def _before_teardown(events: Sequence[Event]) -> list[Event]:
         stopped = interrupted if is_vague else rank_stopped.get(event.rank, never)
         return event.line_number > min(job_stopped, stopped)
 
-    return [event for event in events if not is_consequence(event)]
+    # Launchers kill ranks after a timeout. A kill before the first one is what the others then waited for.
+    timed_out = min((event.line_number for event in events if event.role == Role.TIMEOUT), default=0)
+    return [
+        event._replace(role=Role.FATAL) if event.error_type == "SIGKILL" and event.line_number < timed_out else event
+        for event in events
+        if not is_consequence(event)
+    ]
 
 
 def _despite_finishing(events: Sequence[Event]) -> list[Event]:
@@ -235,7 +243,7 @@ def _origins(outcome: str, causes: Sequence[Event], events: Sequence[Event]) -> 
     if outcome == "host_out_of_memory":  # The scheduler says why a process was killed, and the launcher says which.
         causes = [*causes, *(event for event in events if event.error_type == "SIGKILL")]
     # A rank that times out was waiting, and a broken connection has two ends.
-    elif outcome == "hang" or (outcome == "network_error" and any(e.role == Role.SYMPTOM for e in causes)):
+    elif outcome == "hang" or (outcome == "network_error" and causes[0].role == Role.SYMPTOM):
         return []
     return [e for e in causes if e.role != Role.SIGNAL and (e.rank is not None or e.node is not None)]
 

@@ -70,7 +70,11 @@ ENDINGS = {
         "Error executing job with overrides: []\n" + caught(BUG) + CHATTER,
         STEPS + caught(BUG) + "Done.\n",
     ],
-    "crash": [caught("ImportError: optional") + torchrun_lines(1, "gpu-01", -11), torchrun_lines(1, "gpu-01", -9)],
+    "crash": [
+        caught("ImportError: optional") + torchrun_lines(1, "gpu-01", -11),
+        torchrun_lines(1, "gpu-01", -9),
+        "srun: error: gpu-02: task 3: Killed\n" + timeout_line(1),
+    ],
     "hang": [
         caught("ImportError: optional") + STEPS + timeout_line(1) + torchrun_lines(1, "gpu-01", -6),
         timeout_line(1) + traceback_lines(OOM, 1) + slurm_line("TIME LIMIT"),
@@ -85,6 +89,7 @@ ENDINGS = {
     "preempted": [bar_lines([5], 10, 2) + slurm_line("PREEMPTION")],
     "cancelled": [STEPS + slurm_line(), traceback_lines("KeyboardInterrupt") + traceback_lines("NameError: exit")],
     "completed": [
+        STEPS + "Training complete\n" + caught(BUG),
         STEPS + FINISHED + torchrun_lines(1, "gpu-01", -11),
         STEPS + FINISHED + "Exception ignored in: <function __del__>\n" + traceback_lines(BUG),
         STEPS + slurm_line("JOB REQUEUE") + megatron_lines([2000] * 3, first_step=8998),
@@ -121,6 +126,7 @@ def test_the_outcome(outcome, log):
         (torchrun_lines(2, "gpu-02", -9) + OOM_KILL, (2, "gpu-02")),
         (HOSTS + timeout_line(3), (None, None)),
         (HOSTS + COMPLETION, (None, None)),
+        (HOSTS + COMPLETION + "gpu-02:4002:9 [0] ib.cc:1 NCCL WARN NET/IB: Got async fatal event\n", (2, "gpu-02")),
         (HOSTS + slurm_line("NODE FAILURE"), (None, None)),
         (f"bert-worker-0: {ECC}\n", (None, None)),
         # srun's label counts nodes where torchrun starts the ranks.
