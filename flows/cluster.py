@@ -39,6 +39,8 @@ _STARTED_CLUSTER_SETTINGS = {
 _LOCAL_CLUSTER_SETTINGS = {
     # Nothing but its task ends a local worker.
     "distributed.scheduler.allowed-failures": 0,
+    # So long after a worker's death, Dask closes its nanny for good if the worker happens to be restarting again.
+    "distributed.deploy.lost-worker-timeout": "1000h",
     "distributed.worker.multiprocessing-method": "forkserver",
     # The HTTP ports take no credentials, so they serve nothing.
     "distributed.scheduler.http.routes": [],

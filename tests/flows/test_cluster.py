@@ -9,6 +9,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import dask.config
 import psutil
 import pytest
 from distributed import Client, LocalCluster
@@ -108,7 +109,9 @@ def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, sabotage, complain
 
 @pytest.fixture(scope="module")
 def local():
-    with closing(DaskWorkers(ClusterSettings(workers=1))) as workers:
+    """With Dask's timeout for lost workers at zero, every restart meets what a rare one meets by default."""
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"})
+    with impatient, closing(DaskWorkers(ClusterSettings(workers=1))) as workers:
         yield workers
 
 
