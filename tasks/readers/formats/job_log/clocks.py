@@ -29,16 +29,19 @@ class Clock(NamedTuple):
 
 def stamps_in(texts: pa.Array) -> pa.RecordBatch:
     starts = pc.binary_slice(texts, 0, _PREFIX_BYTES)
-    return pa.record_batch(groups_in(pc.replace_substring_regex(starts, _FIGURES, "", max_replacements=1), _STAMP))
+    found = groups_in(pc.replace_substring_regex(starts, _FIGURES, "", max_replacements=1), _STAMP)
+    time = found.pop("time")
+    has_fraction = pc.greater(pc.binary_length(time), len("00:00:00"))
+    return pa.record_batch({**found, "of_day": seconds_in(time), "has_fraction": has_fraction})
 
 
 def clock_of(stamps: pa.Table, zone: tzinfo) -> Clock:
-    seconds = seconds_in(stamps["time"].combine_chunks())
+    seconds = stamps["of_day"].to_numpy().copy()
     is_timed = ~np.isnan(seconds)
     stamps, of_day = stamps.filter(is_timed), seconds[is_timed]
     if not len(of_day):
         return Clock(seconds, False, False)
-    has_fractions = len(stamps["time"][0].as_py()) > len("00:00:00")
+    has_fractions = stamps["has_fraction"][0].as_py()
     dates = stamps["date"].combine_chunks().dictionary_encode()
     if b"" in dates.dictionary.to_pylist():
         seconds[is_timed] = np.unwrap(of_day, period=_DAY_SECONDS)
@@ -51,7 +54,8 @@ def clock_of(stamps: pa.Table, zone: tzinfo) -> Clock:
     for start, stamp in zip(starts, stamps.take(starts).to_pylist(), strict=True):
         if midnights and not np.isnan(midnights[-1]):
             latest = datetime.fromtimestamp(midnights[-1] + of_day[start - 1], UTC)
-        text = b"%s %s%s" % (stamp["date"].replace(b"/", b"-"), stamp["time"][:8], stamp["zone"])
+        minutes, second = divmod(int(of_day[start]), 60)
+        text = b"%s %02d:%02d:%02d%s" % (stamp["date"].replace(b"/", b"-"), *divmod(minutes, 60), second, stamp["zone"])
         moment = moment_in(text.decode(), zone, latest)
         midnights.append(moment.timestamp() - of_day[start] // 1 if moment else np.nan)
     seconds[is_timed] = np.repeat(midnights, np.diff(starts, append=len(of_day))) + of_day

@@ -22,7 +22,7 @@ from .step_times import After, StepLines, StepTimes
 _KEPT_STEP_LINES = 100_000
 _KEPT_LOOSE_LINES = 10_000  # of bars and plain loops, which print far more often and cost more to read
 _SPEED_LINES = 50  # of each block, which is plenty for a median
-_MOST_SERIES = 16
+_MOST_SERIES = 16  # Only the commonest counters of a format are timed.
 _LARGEST_STEP = 1e12
 _LATEST_MS = 4.1e12  # the year 2100
 
