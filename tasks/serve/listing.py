@@ -1,14 +1,17 @@
 """The table `findings`, as people read it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 from ...schemas.findings import FINDINGS
 from ..dataset.files import WHOLE, file_name, read_file
 from ..dataset.manifest import FORMAT_VERSION, read_manifest
 from ..display import counted, printable, shortened
+from ..errors import UsageError
 from ..storage.store import Store
 
 Finding = Mapping[str, Any]
@@ -16,6 +19,32 @@ Finding = Mapping[str, Any]
 # To Slurm, ALL means every node. The other words stand in for a name that was not known.
 _HOST_NAME = re.compile(r"(?!(?:all|localhost|none|null|unknown|\d+)$)[a-z0-9][\w.-]{0,252}", re.ASCII | re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
+
+
+@dataclass(frozen=True)
+class FindingFilter:
+    """Each field is the values to keep; with none, all are."""
+
+    team: Collection[str] = ()
+    cluster: Collection[str] = ()
+    kind: Collection[str] = ()
+    severity: Collection[str] = ()
+
+    def accepts(self, finding: Finding) -> bool:
+        return all(not values or finding[name] in values for name, values in vars(self).items())
+
+    def checked(self) -> Self:
+        """A mistyped kind would silently match nothing."""
+        from ..derive.findings.detectors import DETECTORS
+
+        for name, known in (("kind", sorted(detector.kind for detector in DETECTORS)), ("severity", ["act", "watch"])):
+            if unknown := set(getattr(self, name)) - set(known):
+                raise UsageError(f"there is no {name} {min(unknown)!r}: choose from {', '.join(known)}")
+        return self
+
+
+def is_snoozed(finding: Finding, today: date) -> bool:
+    return bool(finding["snoozed_until"] and today <= finding["snoozed_until"])
 
 
 def read_findings(store: Store) -> list[Finding]:
@@ -39,10 +68,11 @@ def cost_in_words(finding: Finding) -> str:
     )
 
 
-def finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
-    for finding in findings:
+def finding_lines(findings: Sequence[Finding], limit: int | None, today: date) -> Iterator[str]:
+    for finding in findings[:limit]:
         state = finding["severity"] if finding["is_open"] else "resolved" if finding["is_resolved"] else "closed"
         state += ", stale" if finding["is_stale"] else ""
+        state += f", snoozed until {finding['snoozed_until']}" if is_snoozed(finding, today) else ""
         yield printable("  ".join(filter(None, [finding["finding_id"], state, finding["kind"], finding["cluster"]])))
         details = (
             finding["headline"],
@@ -52,7 +82,9 @@ def finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
         )
         yield from (f"    {printable(detail)}" for detail in details if detail)
         yield ""
-    yield counted(sum(finding["is_open"] for finding in findings), "open finding")
+    left_out = len(findings) - len(findings[:limit])
+    total = counted(sum(finding["is_open"] for finding in findings), "open finding")
+    yield f"{total}; --limit left out {left_out:,}" if left_out else total
 
 
 def nodes_to_drain(

@@ -1,10 +1,12 @@
-"""Turns findings into the records that the dataset keeps of them: resolutions, and ids from before an upgrade."""
+"""Turns findings into the records that the dataset keeps of them: resolutions, snoozes, and older ids."""
 
 from collections.abc import Sequence
+from datetime import date
 
-from ..dataset.manifest import KnownId, Resolution
-from ..display import printable
+from ..dataset.manifest import KnownId, Resolution, Snooze
+from ..display import job_title, listed, printable
 from ..errors import UsageError
+from ..sources.sources import expand_nodes
 from ..storage.store import Store
 from .listing import Finding, read_findings
 
@@ -15,21 +17,55 @@ WHERE run_id = latest_run_id AND list_contains($ids, finding_id)
 """
 
 
-def resolution_of(store: Store, finding_id: str, note: str | None, is_accepted: bool) -> tuple[Resolution, str]:
-    """With the finding's headline."""
-    finding = next((finding for finding in read_findings(store) if finding["finding_id"] == finding_id), None)
-    if finding is None or not finding["is_open"]:
-        raise UsageError(f"no open finding has the id {finding_id!r}: `fleetprof findings` lists them")
-    if is_accepted and finding["kind"] != "regression":
-        raise UsageError(f"--accept is for regressions, and {finding_id} is of the kind {finding['kind']}")
-    resolution = Resolution(
-        **_references(store, [finding])[0],
-        is_accepted=is_accepted,
-        note=note and printable(note)[:_NOTE_LENGTH],
-        last_seen_at=finding["last_seen_at"],
-        last_uptime_ns=finding["last_uptime_ns"],
-    )
-    return resolution, finding["headline"]
+def named_findings(store: Store, names: Sequence[str], cluster: str | None) -> list[Finding]:
+    """The open findings with these ids, or about these nodes or jobs. A name may be a Slurm host list."""
+    still_open = [f for f in read_findings(store) if f["is_open"] and cluster in (None, f["cluster"])]
+    found = {}
+    for given in names:
+        for name in [given] if _named(still_open, given) or "[" not in given else expand_nodes(given):
+            if not (findings := _named(still_open, name)):
+                raise UsageError(f"no open finding has the id or subject {name!r}: `fleetprof findings` lists them")
+            if len({(finding["subject"], finding["cluster"]) for finding in findings}) > 1:
+                ids = listed([finding["finding_id"] for finding in findings])
+                raise UsageError(f"{name!r} names several nodes or jobs: give --cluster, or choose among {ids}")
+            found |= {finding["finding_id"]: finding for finding in findings}
+    return list(found.values())
+
+
+def _named(findings: Sequence[Finding], name: str) -> list[Finding]:
+    """By id or subject; or else by what the list shows of a subject, in any letter case."""
+    exact = [finding for finding in findings if name in (finding["finding_id"], finding["subject"])]
+    return exact or [finding for finding in findings if name.casefold() == job_title(finding["subject"]).casefold()]
+
+
+def resolutions_of(
+    store: Store, findings: Sequence[Finding], note: str | None, is_accepted: bool, today: date
+) -> list[Resolution]:
+    if is_accepted and (other := next((finding for finding in findings if finding["kind"] != "regression"), None)):
+        raise UsageError(f"--accept is for regressions, and {other['finding_id']} is of the kind {other['kind']}")
+    return [
+        Resolution(
+            **reference,
+            is_accepted=is_accepted,
+            note=_note(note, finding),
+            last_seen_at=finding["last_seen_at"],
+            last_uptime_ns=finding["last_uptime_ns"],
+            resolved_on=today,
+        )
+        for finding, reference in zip(findings, _references(store, findings), strict=True)
+    ]
+
+
+def snoozes_of(store: Store, findings: Sequence[Finding], note: str | None, until: date) -> list[Snooze]:
+    return [
+        Snooze(**reference, until=until, severity=finding["severity"], faults=finding["faults"], note=_note(note, finding))
+        for finding, reference in zip(findings, _references(store, findings), strict=True)
+    ]
+
+
+def _note(note: str | None, finding: Finding) -> str | None:
+    """With no new note, a finding keeps the one that it has."""
+    return printable(note)[:_NOTE_LENGTH] if note else finding["note"]
 
 
 def carried_over(store: Store, resolutions: Sequence[Resolution]) -> tuple[list[Resolution], list[KnownId]]:
