@@ -35,7 +35,7 @@ SYMPTOMS = Table(
         STRENGTH,
         Column("lost_gpu_hours", "double", "What it costs, where that is no share of a run."),
         Column("owner", "string", "The scheduler's user, where it is about an allocation."),
-        Column("ratio", "double", "For a slow benchmark: its bandwidth over that of like runs."),
+        Column("ratio", "double", "Its main figure as a fraction, such as a benchmark's bandwidth over like runs'."),
         _SEEN_ON,
         Column("seen_at", "timestamp", "When it happened, where the content says."),
         Column("uptime_ns", "int64", "When it happened, in time since boot, where a kernel log says."),

@@ -14,7 +14,9 @@ _HEALTH = """
 WITH benchmarks AS (
     SELECT * REPLACE (coalesce(cluster, '') AS cluster), unnest(split(hosts, ',')) AS node FROM benchmark_results
 ), ranks AS (
-    SELECT * REPLACE (coalesce(cluster, '') AS cluster), max(device) OVER (PARTITION BY run_id) AS highest_device
+    -- A rank that was late with more work says nothing of its node.
+    SELECT * REPLACE (coalesce(cluster, '') AS cluster, if(has_more_work, NULL, is_straggler) AS is_straggler),
+        max(device) OVER (PARTITION BY run_id) AS highest_device
     FROM rank_skew
 ), presence AS (
     SELECT run_date, cluster, node, count(DISTINCT run_id) AS run_count, sole(gpu_name) AS gpu_name, sole(team) AS team

@@ -91,4 +91,4 @@ def run_metrics(*tables: pa.Table) -> pa.Table:
     return RUN_METRICS.conform(sql(_METRICS, **dict(zip(_INPUTS, tables, strict=True))))
 
 
-DERIVATION = Derivation("run_metrics", "run", _INPUTS, (RUN_METRICS,), run_metrics, version=4)
+DERIVATION = Derivation("run_metrics", "run", _INPUTS, (RUN_METRICS,), run_metrics, version=5)

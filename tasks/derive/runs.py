@@ -93,4 +93,4 @@ def with_headlines(runs: pa.Table, *inputs: pa.Table) -> pa.Table:
     return RUNS.conform(sql(_HEADLINES, runs=runs, **dict(zip(_INPUTS, inputs, strict=True))))
 
 
-DERIVATION = Derivation("runs", "run", (STATED_RUNS, *_INPUTS), (RUNS,), with_headlines, version=5)
+DERIVATION = Derivation("runs", "run", (STATED_RUNS, *_INPUTS), (RUNS,), with_headlines, version=6)

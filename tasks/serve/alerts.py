@@ -165,7 +165,12 @@ class Alerter:
         if event != "closed":
             where = f" in {finding['cluster']}" if finding["cluster"] else ""
             state = f"{finding['severity'].capitalize()}{where}{_SAID[event]}"
-            words = [f"{state}: {finding['headline']}", cost_in_words(finding), finding["action"], finding["note"] or ""]
+            words = [
+                f"{state}: {finding['headline']}",
+                cost_in_words(finding),
+                finding["action"],
+                finding["note"] or "",
+            ]
         text = re.sub(" +", " ", printable(" ".join([*words, f"({finding['finding_id']})"]))).translate(_DEFUSED)
         return " ".join(filter(None, [text, self._link(finding)]))
 

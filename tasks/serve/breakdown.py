@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection as Database
 
-from ..derive.steps.means import MEAN_STEPS
+from ..derive.steps.means import MEANS_OF_STEADY_STEPS, STEADY_STEPS
 from ..sql import sql
 from .query.database import Row
 
@@ -25,21 +25,8 @@ IDLE_CAUSES = {
     "idle_launch_ns": "launching small kernels",
     "idle_other_ns": "unexplained",
 }
-_WARM_UP = 1.25  # times the median step. Steps this long at a capture's start compile, allocate or start the profiler.
 
-_STEPS = f"""
-WITH timed AS (
-    FROM steps WHERE run_id IN (SELECT unnest($run_ids::VARCHAR[])) AND step IS NOT NULL AND span_ns IS NOT NULL
-), lengths AS (
-    SELECT run_id, step, median(greatest(duration_ns, span_ns)) AS length,
-        length > {_WARM_UP} * quantile_disc(length, 0.5) OVER (PARTITION BY run_id) AS is_long
-    FROM timed GROUP BY run_id, step
-), marked AS (
-    SELECT run_id, step, length, bool_and(is_long) OVER (PARTITION BY run_id ORDER BY step) AS is_warm_up FROM lengths
-)
-SELECT timed.*, max(length) FILTER (is_warm_up) OVER (PARTITION BY run_id) AS warm_up_ns
-FROM timed JOIN marked USING (run_id, step) QUALIFY NOT is_warm_up
-"""
+_STEPS = f"FROM ({STEADY_STEPS}) WHERE run_id IN (SELECT unnest($run_ids::VARCHAR[]))"
 _RANKS_AS_RUNS = "SELECT * REPLACE ({'run': run_id, 'rank': rank} AS run_id) FROM steps WHERE rank IS NOT NULL"
 
 
@@ -66,13 +53,14 @@ class MeanStep:
 def mean_steps(database: Database, run_ids: Collection[str]) -> dict[str, MeanStep]:
     """By run, for those whose steps have times."""
     steps = database.sql(_STEPS, params={"run_ids": list(run_ids)}).to_arrow_table()
-    return {mean["run_id"]: MeanStep.of(mean) for mean in sql(MEAN_STEPS, steps=steps).to_pylist()}
+    return {mean["run_id"]: MeanStep.of(mean) for mean in sql(MEANS_OF_STEADY_STEPS, steady_steps=steps).to_pylist()}
 
 
 def mean_steps_by_rank(database: Database, run_ids: Collection[str]) -> dict[str, dict[int, MeanStep]]:
     """By run and then by rank, in order."""
     steps = database.sql(_STEPS, params={"run_ids": list(run_ids)}).to_arrow_table()
+    by_rank = sql(_RANKS_AS_RUNS, steps=steps)
     runs: dict[str, dict[int, MeanStep]] = {}
-    for mean in sql(f"{MEAN_STEPS} ORDER BY run_id", steps=sql(_RANKS_AS_RUNS, steps=steps)).to_pylist():
+    for mean in sql(f"{MEANS_OF_STEADY_STEPS} ORDER BY run_id", steady_steps=by_rank).to_pylist():
         runs.setdefault(mean["run_id"]["run"], {})[mean["run_id"]["rank"]] = MeanStep.of(mean)
     return runs

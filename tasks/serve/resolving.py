@@ -58,7 +58,9 @@ def resolutions_of(
 
 def snoozes_of(store: Store, findings: Sequence[Finding], note: str | None, until: date) -> list[Snooze]:
     return [
-        Snooze(**reference, until=until, severity=finding["severity"], faults=finding["faults"], note=_note(note, finding))
+        Snooze(
+            **reference, until=until, severity=finding["severity"], faults=finding["faults"], note=_note(note, finding)
+        )
         for finding, reference in zip(findings, _references(store, findings), strict=True)
     ]
 

@@ -1,12 +1,26 @@
 """A run's typical step, as SQL over `steps`. Each GPU weighs the same, however many steps it was captured for."""
 
 _CAUSES = "idle_.+_ns"
-MEAN_STEPS = f"""
+_WARM_UP = 1.25  # times the median step. Steps this long at a capture's start compile, allocate or start the profiler.
+
+STEADY_STEPS = f"""
+WITH timed AS (
+    FROM steps WHERE step IS NOT NULL AND span_ns IS NOT NULL
+), lengths AS (
+    SELECT run_id, step, median(greatest(duration_ns, span_ns)) AS length,
+        length > {_WARM_UP} * quantile_disc(length, 0.5) OVER (PARTITION BY run_id) AS is_long
+    FROM timed GROUP BY run_id, step
+), marked AS (
+    SELECT run_id, step, length, bool_and(is_long) OVER (PARTITION BY run_id ORDER BY step) AS is_warm_up FROM lengths
+)
+SELECT timed.*, max(length) FILTER (is_warm_up) OVER (PARTITION BY run_id) AS warm_up_ns
+FROM timed JOIN marked USING (run_id, step) QUALIFY NOT is_warm_up
+"""
+MEANS_OF_STEADY_STEPS = f"""
 WITH gpus AS (
     SELECT run_id, count(*) AS step_count, avg(COLUMNS('_ns$')),
         avg(idle_ns - other_work_ns + coalesce(gap_ns, 0)) AS seen_idle_ns
-    FROM steps WHERE step IS NOT NULL AND span_ns IS NOT NULL
-    GROUP BY run_id, report_id, rank, pid, device
+    FROM steady_steps GROUP BY run_id, report_id, rank, pid, device
 ), means AS (
     SELECT run_id, count(*) AS gpu_count, sum(step_count)::BIGINT AS step_count,
         stable_sum(COLUMNS('_ns$')) / count(COLUMNS('_ns$'))
@@ -35,3 +49,4 @@ SELECT *,
     END AS idle_cause
 FROM causes
 """
+MEAN_STEPS = f"WITH steady_steps AS ({STEADY_STEPS}) FROM ({MEANS_OF_STEADY_STEPS})"
