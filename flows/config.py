@@ -57,6 +57,7 @@ Zone = Annotated[str, AfterValidator(_known_zone)]
 Address = Annotated[str, AfterValidator(_without_credentials)]
 Place = Annotated[str, Field(min_length=1), AfterValidator(_beside_config)]
 File = Annotated[Place, AfterValidator(_existing)]
+Peak = Annotated[float, Field(ge=0.01, allow_inf_nan=False)]
 Count = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 PositiveSeconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -183,6 +184,15 @@ class Limits(Section):
     read_seconds: PositiveSeconds = _LIMITS.read_seconds
 
 
+class Gpu(Section):
+    name: str
+    gbps: Peak
+    fp32: Peak | None = None
+    tf32: Peak | None = None
+    fp16: Peak | None = None
+    fp8: Peak | None = None
+
+
 class Kernel(Section):
     pattern: str
     category: str
@@ -278,6 +288,7 @@ class Fleet(Section):
     thresholds: Thresholds = Thresholds()
     limits: Limits = Limits()
     kernels: list[Kernel] = []
+    gpus: list[Gpu] = []
     logs: Logs = Logs()
     hosts: Hosts = Hosts()
     export: Export = Export()
@@ -293,7 +304,7 @@ class Fleet(Section):
             **{f"ssh_{key}": value for key, value in self.ssh},
         )
         rules = options.Rules(
-            options.Thresholds(**dict(self.thresholds)),
+            options.Thresholds(**dict(self.thresholds), gpus=tuple(options.GpuPeaks(**dict(gpu)) for gpu in self.gpus)),
             options.Limits(**dict(self.limits)),
             tuple(options.KernelPattern(**dict(kernel)) for kernel in self.kernels),
             read_host_maps(self.hosts.aliases, self.hosts.ranks),

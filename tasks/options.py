@@ -10,11 +10,24 @@ GIB = 1 << 30
 
 
 @dataclass(frozen=True)
+class GpuPeaks:
+    """A GPU's datasheet: its memory's GB/s, and its dense TFLOP/s in each precision that it has."""
+
+    name: str
+    gbps: float
+    fp32: float | None = None
+    tf32: float | None = None
+    fp16: float | None = None
+    fp8: float | None = None
+
+
+@dataclass(frozen=True)
 class Thresholds:
     late_share: float = 0.10
     compute_ratio: float = 1.10
     regression_change: float = 0.10
     regression_min_runs: int = 5
+    gpus: tuple[GpuPeaks, ...] = ()  # the user's, which outrank the built-in ones
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from ....schemas.steps import OPERATOR_KERNELS, OPERATOR_STATS, STEP_TIMES
 from ....schemas.work import GPU_WORK, OPERATOR_SHAPES, PRODUCT_TIMES
+from ...options import Thresholds
 from ...sql import sql
 from ..derivation import Derivation, Tables
 from .peaks import peaks_of
@@ -12,7 +13,7 @@ from .products import PRODUCT_CATEGORIES
 NO_SHAPES = "no shapes were recorded: profile with PyTorch's profiler and `record_shapes=True`"
 NO_OPERATOR = "no operator was recorded around the launch, as in a graph replay or before profiling began"
 NO_FORMULA = "the recorded inputs do not tell this operator's work"
-NO_PEAK = "the GPU's peak in this precision is not known"
+NO_PEAK = "the GPU's peak in this precision is not known: add it under `[[gpus]]` in fleet.toml"
 _LEAST_COUNTED_SHARE = 0.9  # of the time in products. With less, a rate would understate the work by too much.
 
 _CONTEXT = "run_id, report_id, node, rank, pid, device, model, gpu_name"
@@ -89,8 +90,10 @@ FROM gpus LEFT JOIN (FROM peaks WHERE precision = 'fp16') USING (gpu_name) ORDER
 """
 
 
-def operator_work(operator_kernels: pa.Table, product_times: pa.Table, step_times: pa.Table) -> Tables:
-    peaks = peaks_of(product_times["gpu_name"].cast(pa.string()).unique().to_pylist())
+def operator_work(
+    operator_kernels: pa.Table, product_times: pa.Table, step_times: pa.Table, thresholds: Thresholds
+) -> Tables:
+    peaks = peaks_of(product_times["gpu_name"].cast(pa.string()).unique().to_pylist(), thresholds.gpus)
     products = sql(_LEAST_TIMES, products=product_times, peaks=peaks)
     operators = sql(_OPERATORS, _REASONS, kernels=operator_kernels, products=products)
     tables = {OPERATOR_STATS.name: operators.select(OPERATOR_STATS.schema.names)}
@@ -108,4 +111,5 @@ DERIVATION = Derivation(
     (OPERATOR_KERNELS.name, PRODUCT_TIMES.name, STEP_TIMES.name),
     (OPERATOR_STATS, OPERATOR_SHAPES, GPU_WORK),
     operator_work,
+    settings=("gpus",),
 )

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from ...options import GpuPeaks
+
 _PRECISIONS = ("fp32", "tf32", "fp16", "fp8")
 # Dense TFLOP/s in those precisions, then GB/s. FP32 is without tensor cores, and BF16 is as fast as FP16.
 _PEAKS: dict[str, tuple[float | None, ...]] = {
@@ -33,12 +35,17 @@ _MAKER = re.compile(r"^(nvidia |tesla |amd |instinct )+")
 _SCHEMA = pa.schema({"gpu_name": pa.string(), "precision": pa.string(), "peak_tflops": "f8", "peak_gbps": "f8"})
 
 
-def peaks_of(gpu_names: Iterable[str | None]) -> pa.Table:
+def peaks_of(gpu_names: Iterable[str | None], added: Iterable[GpuPeaks]) -> pa.Table:
     """One row for each known GPU and each precision that it has. Only whole names match: an A10 is no A100."""
+    known = _BY_NAME | {_key(gpu.name): (gpu.fp32, gpu.tf32, gpu.fp16, gpu.fp8, gpu.gbps) for gpu in added}
     rows = []
     for name in set(filter(None, gpu_names)):
-        if peaks := _BY_NAME.get(_MAKER.sub("", name.lower())):
+        if peaks := known.get(_key(name)):
             tflops = dict(zip(_PRECISIONS, peaks, strict=False))
             tflops["bf16"] = tflops["fp16"]
             rows += [(name, precision, peak, peaks[-1]) for precision, peak in tflops.items() if peak]
     return pa.Table.from_pylist([dict(zip(_SCHEMA.names, row, strict=True)) for row in rows], _SCHEMA)
+
+
+def _key(gpu_name: str) -> str:
+    return _MAKER.sub("", gpu_name.lower())

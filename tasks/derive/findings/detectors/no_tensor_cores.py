@@ -14,7 +14,7 @@ WITH products AS (
     SELECT *,
         NOT uses_tensor_cores AND precision <> 'fp64'
             AND flops / calls >= {_LARGE_FLOPS} AND flops_per_byte >= {_LEAST_FLOPS_PER_BYTE}
-            -- All GPUs with known peaks have tensor cores.
+            -- All GPUs with built-in peaks have tensor cores.
             AND bool_or(roofline_share IS NOT NULL OR regexp_matches(kernel, '{_WITH_TENSOR_CORES}'))
                 OVER (PARTITION BY run_id) AS is_plain
     FROM operator_shapes

@@ -163,3 +163,11 @@ def test_a_rank_with_more_work_is_no_evidence_against_its_node(tmp_path):
         ("same", "slow_node", False),
         ("unknown", "slow_node", False),
     ]
+
+
+def test_a_gpu_that_the_user_adds_applies_to_stored_traces(tmp_path):
+    put(tmp_path / "in/trace.json", steps("Acme X1"))
+    ingest(tmp_path / "in", tmp_path / "out")
+    config = 'dataset = "out"\nsources = [{ path = "in" }]\ngpus = [{ name = "Acme X1", gbps = 900, fp16 = 100 }]'
+    ingest(None, None, config=str(put(tmp_path / "fleet.toml", config)))
+    assert select(tmp_path / "out", "SELECT mfu FROM runs") == [(pytest.approx(0.2002),)]
