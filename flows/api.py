@@ -50,7 +50,7 @@ def inspect(file: Place, *, s3_endpoint: str | None = None, config: Place | None
         "message": outcome.message,
         "notes": outcome.notes,
         "tables": {name: pa.concat_tables(tables[name] for tables in captures if name in tables) for name in names},
-        "text": "\n".join(f"{title:<9}{text}" for title, text in lines),
+        "text": "\n".join(f"{title:<9}{text}".rstrip() for title, text in lines),
     }
 
 

@@ -13,13 +13,24 @@ from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from ..tasks import options
 from ..tasks.derive.classify import CATEGORIES, COLLECTIVES
 from ..tasks.errors import UsageError
 from ..tasks.log_patterns import LogPatterns, SignaturePattern, StepPattern
 from ..tasks.readers.content import decode
+from ..tasks.serve.alerts import Route
+from ..tasks.serve.listing import FindingFilter
 from ..tasks.sources.sources import Source, expand_nodes, nodes_in_hosts_file
 from ..tasks.storage.backend import Access
 from ..tasks.storage.location import S3Settings, locate, refuse_credentials
@@ -58,6 +69,8 @@ Address = Annotated[str, AfterValidator(_without_credentials)]
 Place = Annotated[str, Field(min_length=1), AfterValidator(_beside_config)]
 File = Annotated[Place, AfterValidator(_existing)]
 Peak = Annotated[float, Field(ge=0.01, allow_inf_nan=False)]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
+OneOrMore = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Count = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 PositiveSeconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -247,6 +260,7 @@ class Logs(Section):
 class Report(Section):
     out: Place | None = None
     days: Annotated[int, Field(gt=0, le=3660)] = Request.report_days
+    url: Annotated[Address, Field(pattern=r"^(https?|file)://[^\s#]+$")] | None = None
 
 
 class Hosts(Section):
@@ -269,8 +283,24 @@ class Retention(Section):
     days: Annotated[int, Field(gt=0, le=36_600)] | None = None
 
 
+class AlertRoute(Section):
+    urls_env: Variable
+    team: OneOrMore = []
+    cluster: OneOrMore = []
+    kind: OneOrMore = []
+    severity: OneOrMore = []
+
+    def route(self) -> Route:
+        return Route(self.urls_env, FindingFilter(self.team, self.cluster, self.kind, self.severity).checked())
+
+
 class Alerts(Section):
-    urls_env: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None
+    urls_env: Variable | None = None
+    routes: list[AlertRoute] = []
+
+    def all_routes(self) -> tuple[Route, ...]:
+        to_all = [Route(self.urls_env)] if self.urls_env else []
+        return (*to_all, *(route.route() for route in self.routes))
 
 
 class Metrics(Section):
@@ -322,7 +352,8 @@ class Fleet(Section):
             report_days=self.report.days,
             export_command=tuple(shlex.split(self.export.nsys_rep or "")),
             retention_days=self.retention.days,
-            alerts_env=self.alerts.urls_env,
+            routes=self.alerts.all_routes(),
+            report_url=self.report.url,
             metrics_file=self.metrics.file,
         )
 

@@ -29,6 +29,7 @@ from ..tasks.extract.distribute import let_settle, read_files
 from ..tasks.extract.record import Recorded, record
 from ..tasks.extract.selection import Discovered, Selection
 from ..tasks.extract.settings import ReadSettings
+from ..tasks.serve.endings import job_endings
 from ..tasks.serve.report.deliver import closing_words, deliver_report
 from ..tasks.serve.resolving import carried_over
 from ..tasks.storage.lock import writer_lock
@@ -86,8 +87,11 @@ def recover(run: Run) -> Retention:
             dataset.update(resolutions=resolutions, known_ids=known_ids)
     if request.repair:
         plan_repair(dataset)
-    resolutions = [*dataset.manifest.resolutions, *filter(None, [request.resolution])]
-    dataset.update(rules=request.rules or dataset.manifest.rules, resolutions=list(dict.fromkeys(resolutions)))
+    dataset.update(
+        rules=request.rules or dataset.manifest.rules,
+        resolutions=list(dict.fromkeys([*dataset.manifest.resolutions, *request.resolutions])),
+        snoozes=[*(snooze for snooze in dataset.manifest.snoozes if snooze not in request.snoozes), *request.snoozes],
+    )
     if dataset.manifest != before:
         dataset.commit()
     retention = _retention(dataset, request)
@@ -126,7 +130,7 @@ def derive(run: Run, recorded: Recorded, retention: Retention) -> Published:
     if dataset.manifest.has_orphans or run.request.command in ("forget", "repair"):
         dataset.sweep()
     log_run(dataset, run.record, "ok" if summary.is_complete else "incomplete", summary.failure, summary.sources)
-    is_success = summary.is_complete and summary.sources
+    is_success = summary.is_complete and run.request.is_whole_fleet
     dataset.commit(open_run=None, last_success=time.time() if is_success else dataset.manifest.last_success)
     return published
 
@@ -137,17 +141,15 @@ def report(run: Run, published: Published) -> Announced:
     announced = announce(dataset, request, summary.sources)
     held = sorted(day for day, objects in dataset.manifest.days.items() if objects.has_reports and is_plausible(day))
     touched = sorted(set(published.days).intersection(held))
-    lines: dict[Literal["notes", "warnings"], list[str]] = {
-        "notes": finding_lines(announced.open_findings),
-        "warnings": list(announced.warnings),
-    }
+    lines: dict[Literal["notes", "warnings"], list[str]] = {"notes": [], "warnings": list(announced.warnings)}
     for kind, words in run.workers.map(partial(closing_words, dataset.store, held, touched), lines if touched else ()):
         lines[kind] += () if isinstance(words, WorkerDied) else words
     summary.changes += announced.changes  # Before the page is written, since a second attempt finds no changes.
     if request.report:
         since = date.fromisoformat(held[-1]) - timedelta(request.report_days - 1) if held else None
         deliver_report(dataset.store, request.report, since, None)
-    summary.findings = lines["notes"]
+    summary.findings, summary.notes = finding_lines(announced.open_findings), lines["notes"]
+    summary.job_endings = job_endings(dataset.store, touched)
     summary.warnings += lines["warnings"]
     return announced
 

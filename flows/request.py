@@ -6,7 +6,7 @@ from datetime import date
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
-from ..tasks.dataset.manifest import Resolution, read_manifest
+from ..tasks.dataset.manifest import Resolution, Snooze, read_manifest
 from ..tasks.dates import DateRange
 from ..tasks.errors import UsageError
 from ..tasks.labels import Given, checked
@@ -20,6 +20,7 @@ from .options import Options
 
 if TYPE_CHECKING:
     from ..tasks.dataset.forget import ForgetFilter
+    from ..tasks.serve.alerts import Route
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,11 @@ class Request:
     export_command: tuple[str, ...] = ()
     retention_days: int | None = None
     to_forget: "ForgetFilter | None" = None
-    resolution: Resolution | None = None
+    resolutions: Sequence[Resolution] = ()
+    snoozes: Sequence[Snooze] = ()
     is_whole_fleet: bool = False  # It takes all that is new in all configured sources.
-    alerts_env: str | None = None
+    routes: Sequence["Route"] = ()
+    report_url: str | None = None
     metrics_file: str | None = None
 
 

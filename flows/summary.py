@@ -40,7 +40,9 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
     planned: list[tuple[str, str, str]] = field(default_factory=list)  # reason, run date, file
     findings: list[str] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)  # the findings that opened or closed since a flow last ran
+    notes: list[str] = field(default_factory=list)
+    job_endings: str | None = None
+    changes: list[Change] = field(default_factory=list)  # what changed in the findings since a flow last ran
 
     @classmethod
     def of(cls, request: Request) -> "Summary":
@@ -129,6 +131,8 @@ class Summary:
             lines.append(self.nothing_usable)
         if examples := ", ".join(sorted({uri.rpartition("/")[2] for uri in self.by_products})[:3]):
             lines.append(f"Of the unrecognized, {len(self.by_products):,} are what any job leaves, such as {examples}")
+        if self.job_endings:
+            lines.append(self.job_endings)
         worst_first = sorted(self.problems, key=lambda row: (_BAD.index(row[0]) if row[0] in _BAD else -1, row))
         return [
             *lines,
@@ -136,6 +140,7 @@ class Summary:
             *_section("Rows left as they were", self.errors if self.errors[1:] else [], "pipeline_runs"),
             *_section("Warnings", self.warnings, "runs"),
             *_section("Findings", self.findings, "findings"),
+            *_section("Notes", self.notes, "runs"),
             "",
             f"Dataset: {self.dataset}",
             *([f"Report: {self.report}"] if self.report else []),

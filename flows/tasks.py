@@ -104,10 +104,11 @@ def report(run: Run, published: Published) -> Announced:
     if shown := announced.open_findings[:_FINDINGS_SHOWN]:
         rows = [{name: printable(str(finding[name])) for name in ("finding_id", *_FINDING_FIELDS)} for finding in shown]
         create_table_artifact(rows, "fleetprof-findings", "The open findings, the most urgent first")
-    for has_opened, finding in run.summary.changes:
+    for event, finding in run.summary.changes:
         resource = {"prefect.resource.id": f"fleetprof.finding.{finding['finding_id']}"}
-        payload = {name: finding.get(name) for name in _FINDING_FIELDS}
-        emit_event(f"fleetprof.finding.{'opened' if has_opened else 'closed'}", resource, payload=payload)
+        emit_event(
+            f"fleetprof.finding.{event}", resource, payload={name: finding.get(name) for name in _FINDING_FIELDS}
+        )
     return _outcome(announced, {"open findings": len(announced.open_findings), "changes": len(run.summary.changes)})
 
 

@@ -4,7 +4,10 @@ import atexit
 import gc
 import os
 import signal
+from contextlib import suppress
 from importlib import import_module
+
+from ..tasks.errors import PipelineError
 
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle.
 atexit.register(os._exit, 0)  # Whoever reads the command's output would wait for all of these to be unloaded.
@@ -20,5 +23,6 @@ for _module in (
     "..tasks.serve.report.deliver",
     "..tasks.serve.report.notes",
 ):
-    import_module(_module, __package__)
+    with suppress(PipelineError):  # The driver reports a plug-in that is declared wrongly.
+        import_module(_module, __package__)
 gc.freeze()  # The collector then neither scans the modules nor makes each worker copy their pages.

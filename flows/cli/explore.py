@@ -28,7 +28,7 @@ def inspect(
 
     outcome, lines = inspect_file(locate(file), *settings_of(config, s3_endpoint))
     for title, text in lines:
-        print(f"{title:<9}{printable(text)}")
+        print(f"{title:<9}{printable(text)}".rstrip())
     if outcome.status in ("failed", "unrecognized") or (strict and outcome.status != "ok"):
         raise typer.Exit(1)
 

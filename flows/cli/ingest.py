@@ -100,10 +100,10 @@ def preview(options: Options) -> None:
     from ...tasks.extract.settings import ReadSettings
     from ...tasks.options import Rules
     from ..pipeline import discover
-    from ..preview import preview_lines
     from ..request import request_for
     from ..summary import source_failure
     from ..workers import DaskWorkers
+    from .preview import preview_lines
 
     if not (options.sources or options.config):
         raise UsageError("give SOURCE, or --config fleet.toml")

@@ -47,7 +47,7 @@ def inspect_file(location: Location, access: Access, rules: Rules) -> tuple[Outc
         file = backend.stat(location.path)
         sidecar = Sidecars.of(backend, location.path, []).over(location.path)
         content = Content(Fetched(backend, file, pool).open, file.size, rules.limits)
-        outcome = read_report(content, location.path)
+        outcome = read_report(content, location.path, rules.logs)
     if outcome.status == "unrecognized" and (is_tar(content.head.data) or is_zip(content.head.data, location.path)):
         raise UsageError(f"{location} is an archive: inspect takes one report, and preview shows an archive's")
     captures = [interpreted(capture, rules.patterns) for capture in outcome.captures]

@@ -139,7 +139,7 @@ class Manifest(msgspec.Struct, frozen=True, rename={"has_orphans": "has_litter"}
     pending: Pending = Pending()
     open_run: OpenRun | None = None
     has_orphans: bool = False  # a run ended early, and may have left objects that nothing names
-    last_success: float | None = None  # when a call last read all of its sources, in seconds since 1970
+    last_success: float | None = None  # when a call last read all configured sources, in seconds since 1970
     resolutions: list[Resolution] = []
     snoozes: list[Snooze] = []
     prices: dict[str, str] = {}  # by date, a digest of the findings' prices that its GPU-hours were split by

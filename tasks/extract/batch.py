@@ -157,6 +157,10 @@ def _extract(selected: SelectedFile, fetching: Fetching, reader: FileReader) -> 
         return not_read("unanswered" if isinstance(error, Unanswered) else "unreachable", cause)
     except MemoryError:
         return killed_its_worker(file, reader.settings)
+    except Exception as error:  # A fault of ours costs only this file. Its text may quote the file, so it is left out.
+        return Extracted(
+            file.uri, "read", [Entry.of(failure(file, f"it raised {type(error).__name__}", reader.settings))]
+        )
     return Extracted(file.uri, "read", [Entry.of(report) for report in reports])
 
 

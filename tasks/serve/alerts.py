@@ -7,7 +7,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal, NamedTuple
 
@@ -36,7 +36,7 @@ class Change(NamedTuple):
 @dataclass(frozen=True)
 class Route:
     urls_env: str  # names the environment variable that holds its Apprise URLs
-    wanted: FindingFilter = FindingFilter()
+    wanted: FindingFilter = field(default_factory=FindingFilter)
 
 
 class News(NamedTuple):
@@ -47,7 +47,7 @@ class News(NamedTuple):
 def news_since(known: Known, findings: Sequence[Finding], is_wanted: Callable[[Finding], bool], today: date) -> News:
     """An episode that was over, or stale, before anyone was told is no news."""
     by_id = {finding["finding_id"]: finding for finding in findings}
-    before = {key: Told(*told.split(" ", 1)) if isinstance(told, str) else told for key, told in known.items()}
+    before = {finding_id: _in_full(told) for finding_id, told in known.items()}
     # Older evidence gives an episode an earlier start, and so another id.
     renamed = {(told.topic, told.subject, told.cluster): key for key, told in before.items() if key not in by_id}
     changes, now = [], dict[str, Told | str]()
@@ -67,6 +67,14 @@ def news_since(known: Known, findings: Sequence[Finding], is_wanted: Callable[[F
         gone = {"finding_id": finding_id, "subject": told.subject, "headline": headline}
         changes.append(Change("closed", by_id.get(finding_id, gone)))
     return News(changes, now)
+
+
+def _in_full(told: Told | str) -> Told:
+    """Format 2 first kept only a finding's topic and subject."""
+    if isinstance(told, Told):
+        return told
+    topic, _, subject = told.partition(" ")
+    return Told(topic, subject)
 
 
 def _event(told: Told | None, finding: Finding) -> Event | None:
@@ -92,8 +100,9 @@ class Alerter:
         logging.getLogger("apprise").disabled = True  # Its lines can quote a URL, which is a secret.
         now = dict(announced)
         for url, its_routes in self._routes_by_url(routes).items():
-            receiver, variable = apprise.Apprise.instantiate(url), its_routes[0].urls_env
+            receiver: Any = apprise.Apprise.instantiate(url)
             if receiver is None:
+                variable = its_routes[0].urls_env
                 self.warn(f"The environment variable {variable} holds something that is not an Apprise URL.")
                 continue
             # Format 2 first named an audience by its masked URL, which two can share.
@@ -108,7 +117,7 @@ class Alerter:
 
         by_url = defaultdict(list)
         for route in routes:
-            if not (urls := parse_urls(os.environ.get(route.urls_env, ""))):
+            if not (urls := parse_urls(os.environ.get(route.urls_env, ""))):  # type: ignore[no-untyped-call]
                 self.warn(f"The environment variable {route.urls_env} is empty, so it gets no alerts.")
             for url in urls:
                 by_url[url].append(route)

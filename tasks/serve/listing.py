@@ -35,9 +35,12 @@ class FindingFilter:
 
     def checked(self) -> Self:
         """A mistyped kind would silently match nothing."""
-        from ..derive.findings.detectors import DETECTORS
+        kinds = []
+        if self.kind:  # Only then is it worth loading the detectors.
+            from ..derive.findings.detectors import DETECTORS
 
-        for name, known in (("kind", sorted(detector.kind for detector in DETECTORS)), ("severity", ["act", "watch"])):
+            kinds = sorted(detector.kind for detector in DETECTORS)
+        for name, known in (("kind", kinds), ("severity", ["act", "watch"])):
             if unknown := set(getattr(self, name)) - set(known):
                 raise UsageError(f"there is no {name} {min(unknown)!r}: choose from {', '.join(known)}")
         return self

@@ -20,7 +20,7 @@ WHERE run_id = latest_run_id AND list_contains($ids, finding_id)
 def named_findings(store: Store, names: Sequence[str], cluster: str | None) -> list[Finding]:
     """The open findings with these ids, or about these nodes or jobs. A name may be a Slurm host list."""
     still_open = [f for f in read_findings(store) if f["is_open"] and cluster in (None, f["cluster"])]
-    found = {}
+    found: dict[str, Finding] = {}
     for given in names:
         for name in [given] if _named(still_open, given) or "[" not in given else expand_nodes(given):
             if not (findings := _named(still_open, name)):

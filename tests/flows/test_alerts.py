@@ -1,97 +1,205 @@
-"""Alerts reach a receiver on loopback, once; and findings can be listed and resolved."""
+"""What an on-call is told, over simulated days, by a webhook on loopback."""
 
 import json
 import threading
+from datetime import UTC, date, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
+from apprise.plugins.custom_json import NotifyJSON
+from typer.testing import CliRunner
 
-import fleetprof as library
-from fleetprof.tasks.serve.listing import host_list
-from fleetprof.tasks.sources.sources import expand_nodes
-from support.command import fleetprof
-from support.pipeline import ingest
+from fleetprof.flows.cli import app
+from fleetprof.schemas.findings import FINDINGS
+from fleetprof.tasks.dataset.manifest import Told
+from fleetprof.tasks.errors import UsageError
+from fleetprof.tasks.serve import alerts
+from support.pipeline import ingest, select
 from support.reports import by_process, put
 
-SETTINGS = """
-dataset = "out"
-sources = [{ path = "in", settle_seconds = 0 }]
-alerts.urls_env = "FLEET_ALERTS"
-metrics.file = "metrics/fleetprof.prom"
-"""
+TODAY = datetime.now(UTC).date()
+ALL = 'alerts.urls_env = "ALL"\n'
 
 
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        is_down = self.path in self.server.down
-        self.server.posts += [(self.path, body["message"])] * (not is_down)
-        self.send_response(500 if is_down else 200)
-        self.end_headers()
+class Fleet:
+    def __init__(self, folder, port):
+        self.folder, self.out, self.url, self.posts, self.down = (
+            folder,
+            folder / "out",
+            f"json://127.0.0.1:{port}",
+            [],
+            (),
+        )
 
-    def log_message(self, *_):
-        """Quiet."""
+    def xid(self, host="gpu-1", code=79, days_ago=1, folder="in"):
+        day = TODAY - timedelta(days_ago)
+        line = f"{day}T03:00:00+0000 {host} kernel: NVRM: Xid (PCI:0000:07:00): {code}, pid=1, made up\n"
+        put(self.folder / f"{folder}/{day}/{host}-{code}.log", line)
+
+    def straggler(self, days_ago, job="j", last=1500):
+        put(
+            self.folder / f"in/{TODAY - timedelta(days_ago)}/job={job}/node=gpu-1/p.csv", by_process([1000, 1000, last])
+        )
+
+    def night(self, settings=ALL, source=None):
+        """What each receiver was sent."""
+        self.posts.clear()
+        text = f'dataset = "out"\nsources = [{{ path = "in", settle_seconds = 0 }}]\n{settings}'
+        ingest(source and self.folder / source, None, config=str(put(self.folder / "fleet.toml", text)))
+        return list(self.posts)
+
+    def events(self, *arguments, **named):
+        return [(row["event"], row["subject"]) for post in self.night(*arguments, **named) for row in post["findings"]]
+
+    def call(self, command, *words):
+        result = CliRunner().invoke(app, [command, str(self.out), *map(str, words)], catch_exceptions=False)
+        return result.stdout
 
 
 @pytest.fixture
-def receiver(monkeypatch):
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.posts, server.down = [], set()
+def fleet(tmp_path, monkeypatch):
+    class Webhook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            post = json.loads(self.rfile.read(int(self.headers["Content-Length"]))) | {"to": self.headers["X-To"]}
+            made.posts += [] if post["to"] in made.down else [post]
+            self.send_response(500 if post["to"] in made.down else 200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            """Quiet."""
+
+    with HTTPServer(("127.0.0.1", 0), Webhook) as server:
+        made = Fleet(tmp_path, server.server_port)
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"json://127.0.0.1:{server.server_port}"
-        monkeypatch.setenv("FLEET_ALERTS", f"{url}/first {url}/s3cret")
+        for name in ("ALL", "ADS", "PAGER"):
+            monkeypatch.setenv(name, f"{made.url}/hook?+X-To={name}")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        yield server
+        yield made
         server.shutdown()
 
 
-def write_night(folder, day, is_slow, job="job"):
-    put(folder / f"in/2026-03-0{day}/job={job}/node=gpu-7/p.csv", by_process([1000, 1000, 1500 if is_slow else 1001]))
+def test_a_finding_that_gets_worse_is_announced_again_at_a_higher_level_with_a_link(fleet):
+    settings = f'{ALL}report.url = "https://reports.example.org/fleet.html"'
+    fleet.straggler(3)
+    [first] = fleet.night(settings)
+    fleet.straggler(2)
+    assert fleet.night(settings) == []
+    fleet.xid()
+    [second] = fleet.night(settings)
+    [finding] = second["findings"]
+    assert (first["type"], second["type"], finding["event"], finding["should_drain"]) == (
+        "warning",
+        "failure",
+        "worsened",
+        True,
+    )
+    assert second["message"].endswith(f" https://reports.example.org/fleet.html#finding/{finding['finding_id']}")
+    fleet.xid(code=48)
+    assert fleet.events() == [("worsened", "gpu-1")]
 
 
-def test_each_receiver_is_told_of_each_change_once(tmp_path, receiver, capfd, caplog):
-    def told():
-        receiver.posts.clear()
-        done = ingest(None, None, config=str(put(tmp_path / "fleet.toml", SETTINGS)))
-        assert done.failure is None
-        manifest = (tmp_path / "out/_meta/manifest.json").read_text()
-        assert "s3cret" not in f"{done.lines()} {capfd.readouterr()} {caplog.text} {manifest}"
-        return [(path, message.partition(":")[0]) for path, message in receiver.posts]
-
-    write_night(tmp_path, 1, True, "@channel <!here>")
-    receiver.down = {"/s3cret"}
-    assert told() == [("/first", "Watch")]
-    assert [word for word in ("@channel", "<!") if word in receiver.posts[0][1]] == []
-    metrics = {
-        m.name: m.samples[0].value
-        for m in text_string_to_metric_families((tmp_path / "metrics/fleetprof.prom").read_text())
-    }
-    assert (metrics["fleetprof_open_findings"], metrics["fleetprof_source_up"]) == (1, 1)
-    assert metrics["fleetprof_last_success_timestamp_seconds"] > 0
-    receiver.down = set()
-    assert told() == [("/s3cret", "Watch")]
-    assert told() == []
-    for day in (2, 3, 4):
-        write_night(tmp_path, day, False)
-    assert told() == [("/first", "Closed"), ("/s3cret", "Closed")]
+def test_each_change_is_told_once_and_neither_a_secret_nor_a_mention_gets_through(fleet, monkeypatch, capfd, caplog):
+    monkeypatch.setenv("ALL", f"{fleet.url}/s3cret")
+    job = "@channel <!here>"
+    fleet.straggler(5, job)
+    [opened] = fleet.night()
+    assert [word for word in ("@channel", "<!") if word in opened["message"]] == []
+    assert fleet.night() == []
+    for days_ago in (4, 3, 2):
+        fleet.straggler(days_ago, job, 1001)
+    assert [(post["type"], post["message"][:6]) for post in fleet.night()] == [("success", "Closed")]
+    assert "s3cret" not in f"{capfd.readouterr()} {caplog.text} {(fleet.out / '_meta/manifest.json').read_text()}"
 
 
-def test_findings_are_listed_and_resolved_from_the_command_line_and_python(tmp_path):
-    for number, job in enumerate(("x", "y")):
-        write_night(tmp_path, 1 + number, True, job)
-    out = tmp_path / "out"
-    assert library.ingest(tmp_path / "in", out, workers=1).statuses == {"ok": 2}
-    [finding_id] = library.query(out, "SELECT finding_id FROM worst_nodes WHERE is_suspect")["finding_id"].to_pylist()
-    assert fleetprof("findings", out, "--drain").stdout == "gpu-7\n"
-    assert "no open finding" in fleetprof("resolve", out, "absent", status=2).stderr
-    fleetprof("resolve", out, finding_id, "--note", "fan replaced")
-    assert "resolved  slow_node" in fleetprof("findings", out, "--all").stdout
-    assert library.query(out, "SELECT is_suspect FROM worst_nodes").to_pylist() == [{"is_suspect": False}]
-    assert library.inspect(next(tmp_path.rglob("p.csv")))["format"] == "nsys_stats"
+def test_a_snoozed_finding_keeps_its_id_and_note_and_is_silent_until_it_gets_graver(fleet):
+    for host in ("gpu-1", "gpu-2"):
+        fleet.xid(host, days_ago=3)
+    fleet.night()
+    ids, until = select(fleet.out, "SELECT finding_id FROM findings ORDER BY subject"), TODAY + timedelta(9)
+    assert fleet.call("snooze", "gpu-[1-2]", "--until", until, "--note", "ticket 9").count("Snoozed until") == 2
+    fleet.xid(days_ago=2)
+    assert fleet.night() == []
+    fleet.xid("gpu-2", code=48)
+    assert fleet.events() == [("worsened", "gpu-2")]
+    assert select(fleet.out, "SELECT finding_id, snoozed_until, note FROM findings ORDER BY subject") == [
+        (*ids[0], until, "ticket 9"),
+        (*ids[1], None, "ticket 9"),
+    ]
+    assert f"snoozed until {until}" in fleet.call("findings")
+    fleet.call("snooze", "GPU-1", "--until", "2001-01-01")
+    assert fleet.events() == [("resumed", "gpu-1")]
 
 
-def test_a_host_list_is_what_slurm_would_expand():
-    nodes = ["gpu001", "gpu002", "gpu003", "gpu007", "gpu9", "gpu10", "login", "ip-10-0-0-1"]
-    assert "gpu[001-003,007]" in host_list(nodes)
-    assert sorted(expand_nodes(host_list(nodes))) == sorted(nodes)
+def test_several_findings_are_resolved_by_name_and_get_their_closing_date(fleet):
+    for cluster, host in (("east", "a1"), ("east", "b1"), ("west", "b1")):
+        fleet.xid(host, folder=f"in/cluster={cluster}", days_ago=1 + (cluster == "west"))
+    fleet.night()
+    with pytest.raises(UsageError, match="--cluster"):
+        fleet.call("resolve", "a1", "b1")
+    fleet.call("resolve", "a1", "b1", "--cluster", "east")
+    assert select(fleet.out, "SELECT cluster, closed_on FROM findings ORDER BY ALL") == [
+        ("east", TODAY),
+        ("east", TODAY),
+        ("west", None),
+    ]
+
+
+def test_routes_and_filters_choose_the_same_findings(fleet):
+    routes = 'alerts.routes = [{ urls_env = "ADS", team = "ads" }, { urls_env = "PAGER", severity = ["act"] }]'
+    fleet.straggler(1)
+    fleet.xid("gpu-2", folder="in/team=ads")
+    fleet.xid("gpu-3", folder="in/team=search")
+    told = {post["to"]: sorted(row["subject"] for row in post["findings"]) for post in fleet.night(routes)}
+    assert told == {"ADS": ["gpu-2"], "PAGER": ["gpu-2", "gpu-3"]}
+    assert [row["subject"] for row in json.loads(fleet.call("findings", "--team", "ads", "--format", "json"))] == [
+        "gpu-2"
+    ]
+    assert fleet.call("findings", "--drain", "--team", "search", "--kind", "gpu_fault") == "gpu-3\n"
+    assert len(fleet.call("findings", "--severity", "act", "--limit", 1, "--format", "csv").splitlines()) == 2
+    with pytest.raises(UsageError, match="no kind 'gpu_faults'"):
+        fleet.night('alerts.routes = [{ urls_env = "ADS", kind = "gpu_faults" }]')
+
+
+def test_a_backfill_announces_no_old_fault_and_no_source_and_keeps_the_gauges(fleet):
+    settings = f'{ALL}metrics.file = "fleet.prom"'
+    assert fleet.events(settings) == [("opened", (fleet.folder / "in").as_uri())]
+    fleet.xid(days_ago=200, folder="old")
+    assert (fleet.night(settings, "old"), fleet.night(settings, "typo")) == ([], [])
+    gauges = (fleet.folder / "fleet.prom").read_text()
+    assert ('/in"} 0.0' in gauges, "/old" in gauges, "last_success_timestamp_seconds 0.0" in gauges) == (
+        True,
+        False,
+        True,
+    )
+    fleet.xid("gpu-2")
+    assert sorted(event for event in fleet.events() if event[0] == "opened") == [("opened", "gpu-2")]
+
+
+def test_of_two_receivers_with_one_masked_url_the_one_that_was_down_is_told_later(fleet, monkeypatch):
+    monkeypatch.setenv("ALL", f"{fleet.url}/hook?+X-To=a {fleet.url}/hook?+X-To=b")
+    fleet.xid()
+    fleet.down = ["b"]
+    assert [post["to"] for post in fleet.night()] == ["a"]
+    fleet.down = []
+    assert [post["to"] for post in fleet.night()] == ["b"]
+
+
+def test_a_long_message_is_split_between_findings_and_a_pager_hears_of_no_closure(fleet, monkeypatch):
+    monkeypatch.setattr(NotifyJSON, "body_maxlen", 500)
+    monkeypatch.setattr(alerts, "_PAGERS", {"json"})
+    for number in range(6):
+        fleet.xid(f"gpu-{number}")
+    posts = fleet.night()
+    assert (len(posts) > 1, max(len(post["message"]) for post in posts) <= 500) == (True, True)
+    assert [len(post["findings"]) for post in posts] == [post["message"].count("Drain it") for post in posts]
+    assert sum(len(post["findings"]) for post in posts) == 6
+    fleet.call("resolve", "gpu-0")
+    assert fleet.night() == []
+
+
+def test_what_an_earlier_release_announced_is_not_announced_again():
+    stated = {"finding_id": "f", "topic": "node", "subject": "a", "is_open": True, "severity": "act", "faults": "x"}
+    news = alerts.news_since(
+        {"f": "node a"}, FINDINGS.from_rows([stated]).to_pylist(), lambda _: True, date(2026, 1, 1)
+    )
+    assert news == ([], {"f": Told("node", "a", None, "act", "x")})

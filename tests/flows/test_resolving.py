@@ -1,7 +1,7 @@
 """Resolutions and ids stay with their findings as files grow, names change and the product is upgraded."""
 
 import os
-from datetime import datetime
+from datetime import date, datetime
 
 import pytest
 
@@ -9,7 +9,7 @@ from fleetprof.flows.pipeline import run_pipeline
 from fleetprof.flows.request import Request
 from fleetprof.tasks.serve.listing import nodes_to_drain, read_findings
 from fleetprof.tasks.serve.report.page import render_report
-from fleetprof.tasks.serve.resolving import resolution_of
+from fleetprof.tasks.serve.resolving import resolutions_of
 from fleetprof.tasks.storage.location import locate
 from support.fleets import unpacked
 from support.pipeline import InlineWorkers, ingest, repair, select, store_of
@@ -21,8 +21,8 @@ def xid(when, host="gpu-1", code=79):
 
 
 def resolve(out):
-    resolution, _ = resolution_of(store_of(out), read_findings(store_of(out))[0]["finding_id"], "known", False)
-    run_pipeline(Request("resolve", locate(str(out)), resolution=resolution), workers=InlineWorkers())
+    resolutions = resolutions_of(store_of(out), read_findings(store_of(out))[:1], "known", False, date(2026, 4, 1))
+    run_pipeline(Request("resolve", locate(str(out)), resolutions=resolutions), workers=InlineWorkers())
 
 
 def states(out):

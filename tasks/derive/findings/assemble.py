@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -128,7 +128,7 @@ def _finding(subject: Subject, episode: Episode, history: History, prices: Price
         "topic": subject.topic,
         "cluster": subject.cluster,
         "is_open": episode.is_open,
-        "is_stale": episode.is_open and _last_checked(standing, history) <= today - timedelta(STALE_DAYS),
+        "is_stale": episode.is_open and (today - _last_checked(standing, history)).days >= STALE_DAYS,
         "severity": "act" if is_confirmed else "watch",
         "strength": min((s.strength for s in latest_first), key=("stated", "measured", "shared").index),
         "should_drain": subject.topic == NODE and episode.is_open and is_confirmed,

@@ -63,7 +63,8 @@ def resolved(resolution: Row | None) -> dict[str, object]:
 def snoozed(finding: Row, snoozes: Sequence[Row]) -> dict[str, object]:
     """The columns that the latest snooze gives a finding, or a relapse within its time. A graver one is awake."""
     for snooze in reversed(snoozes):
-        if snooze["last_date"] <= finding["last_date"] and finding["first_date"] <= snooze["until"]:
+        until = max(snooze["until"], snooze["last_date"])  # One that ends in the past undoes the earlier ones.
+        if snooze["last_date"] <= finding["last_date"] and finding["first_date"] <= until:
             is_asleep = finding["is_open"] and not is_graver(finding, snooze["severity"], snooze["faults"])
             return {"note": snooze["note"], "snoozed_until": snooze["until"] if is_asleep else None}
     return {}

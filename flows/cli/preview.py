@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..tasks.display import counted, job_titles, natural
-from ..tasks.extract.batch import Extracted
-from ..tasks.groups import grouped
-from ..tasks.identity import advice
-from ..tasks.identity.entries import Entry
-from ..tasks.identity.identify import identify
-from ..tasks.identity.reports import ARCHIVE
-from ..tasks.identity.runs import Run, runs_of
-from ..tasks.options import HostMaps
+from ...tasks.display import counted, job_titles, natural
+from ...tasks.extract.batch import Extracted
+from ...tasks.groups import grouped
+from ...tasks.identity import advice
+from ...tasks.identity.entries import Entry
+from ...tasks.identity.identify import identify
+from ...tasks.identity.reports import ARCHIVE
+from ...tasks.identity.runs import Run, runs_of
+from ...tasks.options import HostMaps
 
 _RUNS_LISTED = 5
 _HOSTS_LISTED = 8
