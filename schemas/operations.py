@@ -3,7 +3,7 @@
 from .common import NODE
 from .declare import Column, Table
 
-PIPELINE_RUN_ID = Column("pipeline_run_id", "string", "One call of `nightly`, `backfill` or `ingest`.")
+PIPELINE_RUN_ID = Column("pipeline_run_id", "string", "One call of a command that writes.")
 STARTED_AT = Column("started_at", "timestamp", "When the pipeline started.")
 FILES_FOUND = Column("files_found", "int64", "Files listed.")
 FILES_READ = Column("files_read", "int64", "New or changed files that were read and recorded.")
@@ -15,7 +15,7 @@ PIPELINE_RUNS = Table(
     "One row per call of the pipeline, under the date on which it started.",
     (
         PIPELINE_RUN_ID,
-        Column("command", "string", "`nightly`, `backfill` or `ingest`."),
+        Column("command", "string", "Such as `nightly`, `backfill`, `ingest` or `forget`."),
         STARTED_AT,
         Column("finished_at", "timestamp", "When it ended; null if it was interrupted."),
         Column("status", "string", "`ok`; `incomplete` (a source could not be read); `failed`; or `interrupted`."),
@@ -46,4 +46,22 @@ SOURCE_RUNS = Table(
     ),
 )
 
-TABLES = (PIPELINE_RUNS, SOURCE_RUNS)
+COMMIT_NUMBER = Column("commit_number", "int64", "The dataset's commit. Later rows always have a higher number.")
+TABLE_NAME = Column("table_name", "string", "The table.")
+
+PARTITION_CHANGES = Table(
+    "partition_changes",
+    "One row per call of the pipeline and partition that it wrote or removed. The row comes after the change.",
+    (
+        PIPELINE_RUN_ID,
+        STARTED_AT,
+        COMMIT_NUMBER,
+        TABLE_NAME,
+        Column("partition_column", "string", "The table's partition column, such as `run_date`."),
+        Column(
+            "partition_date", "date", "The partition. Null if it is no date: any row of the table may have changed."
+        ),
+    ),
+)
+
+TABLES = (PIPELINE_RUNS, SOURCE_RUNS, PARTITION_CHANGES)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ...schemas.tables import TABLES
 from .. import identity
@@ -18,6 +19,7 @@ from .manifest import (
     MANIFEST_COPY,
     OBJECTS,
     DayManifest,
+    Files,
     Manifest,
     Pending,
     load_object,
@@ -32,7 +34,7 @@ class Dataset:
 
     def __init__(self, store: Store, may_create: bool = False, check_held: CheckHeld = lambda: None) -> None:
         self.store = store
-        self._check_held = check_held
+        self.check_held = check_held
         self._index: Index | None = None
         try:
             self.manifest, self._tag = read_manifest(store)
@@ -58,10 +60,19 @@ class Dataset:
 
         return dict(self.store.each(load, days))
 
+    def recorded_files(self, days: Iterable[str]) -> Files:
+        """The published files of these dates, and all that no date's manifest lists."""
+        dated = [build for of_day in self.day_manifests(days).values() for build in of_day.builds.values()]
+        builds = (*dated, *self.manifest.undated.values())
+        return self.manifest.files | {name: record for build in builds for name, record in build.files.items()}
+
     def update(self, pending: Pending | None = None, **changes: Any) -> None:
         """Changes what the next commit will say."""
-        work = self.manifest.pending + (pending or Pending())
-        self.manifest = msgspec.structs.replace(self.manifest, pending=work, **changes)
+        manifest, pending = self.manifest, pending or Pending()
+        if changed := pending.partitions:
+            copies = [replace(copy, behind=copy.behind | changed) for copy in manifest.delta_copies]
+            manifest = replace(manifest, unlogged=manifest.unlogged | changed, delta_copies=copies)
+        self.manifest = replace(manifest, pending=manifest.pending + pending, **changes)
 
     def commit(self, pending: Pending | None = None, **changes: Any) -> None:
         """Fails if another writer has committed since this one read the manifest."""
@@ -70,7 +81,7 @@ class Dataset:
         self._tag = self.store.swap(MANIFEST, data, self._tag)
         self.store.write(MANIFEST_COPY, data)
         self._carry_out(self.manifest.pending)
-        self.manifest = msgspec.structs.replace(self.manifest, pending=Pending())
+        self.manifest = replace(self.manifest, pending=Pending())
 
     def settle(self) -> None:
         """Finishes a commit that was stopped half way."""
@@ -92,11 +103,11 @@ class Dataset:
         store = self.store
 
         def delete(name: str) -> None:
-            self._check_held()
+            self.check_held()
             store.delete(name)
 
         def move(name: str) -> None:
-            self._check_held()
+            self.check_held()
             store.move(pending.moves[name], name)
 
         staged = store.files(STAGING) if pending.moves else {}

@@ -11,7 +11,7 @@ from ...schemas.declare import Table
 from ..digest import checksum
 from ..errors import NotFound
 from ..storage.store import Store
-from .manifest import FileRecord, Files
+from .manifest import PLACEHOLDER, FileRecord, Files
 
 WHOLE = "all"  # the stem of a partition's only file
 _PARQUET_OPTIONS = {
@@ -45,7 +45,7 @@ def partition_of(name: str) -> str:
 
 def placeholder_name(table: Table) -> str:
     """A zero-row file, since some engines refuse a table that has no file."""
-    return file_name(table, "1970-01-01" if table.partition.kind == "date" else "none", "empty")
+    return file_name(table, "1970-01-01" if table.partition.kind == "date" else "none", PLACEHOLDER)
 
 
 class ParquetFiles:

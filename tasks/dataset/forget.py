@@ -59,7 +59,11 @@ def forget(dataset: Dataset, conditions: ForgetFilter) -> Forgotten:
     """It commits. The next publish removes the rows."""
     forgotten = _forget(dataset, conditions, is_dry_run=False)
     if forgotten.days:
-        dataset.commit(Pending(garbage=months_of(forgotten.days)))
+        copies = [
+            msgspec.structs.replace(copy, forgotten_days=copy.forgotten_days.union(forgotten.days))
+            for copy in dataset.manifest.delta_copies
+        ]
+        dataset.commit(Pending(garbage=months_of(forgotten.days)), delta_copies=copies)
     return forgotten
 
 

@@ -35,6 +35,7 @@ from .manifest import (
     FileRecord,
     Files,
     Pending,
+    is_placeholder,
     load_object,
     save_object,
 )
@@ -123,7 +124,7 @@ def _adopt_files(dataset: Dataset) -> None:
         if not (path := _TABLE_FILE.fullmatch(name)):
             continue
         record = FileRecord(listed.size, 0, "")
-        if table_of(name) in logs or path["stem"] == "empty":
+        if table_of(name) in logs or is_placeholder(name):
             with suppress(NotFound):  # `verify` names a damaged one.
                 files[name] = FileRecord(listed.size, read_file(store, name).num_rows, checksum(store.read(name)))
         elif path["key"] == "model_key":

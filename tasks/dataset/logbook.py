@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...schemas.declare import Table
-from ...schemas.operations import PIPELINE_RUNS, SOURCE_RUNS
+from ...schemas.operations import PARTITION_CHANGES, PIPELINE_RUNS, SOURCE_RUNS
 from ..dates import is_plausible
 from ..display import printable
 from ..errors import NotFound
@@ -64,22 +64,47 @@ def log_run(dataset: Dataset, run: OpenRun, status: str, message: str | None, so
         "version": run.version,
     }
     _log(dataset, run, PIPELINE_RUNS, [row])
+    _log_changes(dataset, run)
+
+
+def _log_changes(dataset: Dataset, run: OpenRun) -> None:
+    """It has a commit of its own, after the others, so that whoever sees a row finds the partition as changed."""
+    rows = [
+        {
+            "commit_number": dataset.manifest.generation,
+            "table_name": partition.table,
+            "partition_column": partition.column,
+            "partition_date": date.fromisoformat(partition.day) if partition.day else None,
+        }
+        for partition in sorted(dataset.manifest.unlogged)
+    ]
+    _stage(dataset, run, PARTITION_CHANGES, _logged(dataset, run, PARTITION_CHANGES), rows)
+    dataset.commit(unlogged=frozenset())
 
 
 def _log(dataset: Dataset, run: OpenRun, table: Table, rows: Sequence[Mapping[str, object]]) -> None:
     """Logging the same run again replaces its rows."""
     dataset.settle()
-    name = file_name(table, run.started_at.date().isoformat(), WHOLE)
+    of_others = _logged(dataset, run, table).filter(pc.field("pipeline_run_id") != run.pipeline_run_id)
+    _stage(dataset, run, table, of_others, rows)
+    dataset.commit()
+
+
+def _logged(dataset: Dataset, run: OpenRun, table: Table) -> pa.Table:
     try:
-        earlier = table.conform(read_file(dataset.store, name)).filter(
-            pc.field("pipeline_run_id") != run.pipeline_run_id
-        )
+        return table.conform(read_file(dataset.store, _file_of(run, table)))
     except NotFound:
-        earlier = table.empty()
+        return table.empty()
+
+
+def _stage(dataset: Dataset, run: OpenRun, table: Table, kept: pa.Table, rows: Sequence[Mapping[str, object]]) -> None:
     added = table.from_rows(
         {**row, "pipeline_run_id": run.pipeline_run_id, "started_at": run.started_at} for row in rows
     )
-    staged = stage_files(
-        dataset.store, {name: pa.concat_tables([earlier, added]).combine_chunks()}, dataset.manifest.files
-    )
-    dataset.commit(Pending(moves=staged.moves), files=dataset.manifest.files | staged.files)
+    contents = {_file_of(run, table): pa.concat_tables([kept, added]).combine_chunks()}
+    staged = stage_files(dataset.store, contents, dataset.manifest.files)
+    dataset.update(Pending(moves=staged.moves), files=dataset.manifest.files | staged.files)
+
+
+def _file_of(run: OpenRun, table: Table) -> str:
+    return file_name(table, run.started_at.date().isoformat(), WHOLE)

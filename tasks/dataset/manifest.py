@@ -9,6 +9,7 @@ import msgspec
 import pyarrow as pa
 from isal import isal_zlib
 
+from ...schemas.declare import RECORD_DATE, RUN_DATE
 from ...schemas.findings import KNOWN_IDS, RESOLUTIONS, SNOOZES
 from ..errors import NotFound, PipelineError
 from ..identity.reports import PackSlice
@@ -21,6 +22,7 @@ MANIFEST = "_meta/manifest.json"
 OBJECTS = "_meta/objects"
 COPIES = "_meta/copies"  # a second copy of the manifest, and of every object but the packs
 MANIFEST_COPY = f"{COPIES}/manifest.json"
+PLACEHOLDER = "empty"  # the stem of each table's file with no rows
 
 
 class FileRecord(NamedTuple):
@@ -61,6 +63,28 @@ class DayObjects(msgspec.Struct, frozen=True, rename={"manifest": "ledger"}):
     has_reports: bool
 
 
+class Partition(NamedTuple):
+    table: str
+    column: str
+    day: str  # Empty for all of a table that is not divided by date: a model's name must not outlive `forget`.
+
+    @classmethod
+    def of(cls, file_name: str) -> "Partition":
+        table, folder, _ = file_name.split("/")
+        column, _, value = folder.partition("=")
+        return cls(table, column, value if column in (RUN_DATE.name, RECORD_DATE.name) else "")
+
+
+class DeltaCopy(msgspec.Struct, frozen=True):
+    """A place where the tables are also kept as Delta tables, and what is left to do there."""
+
+    path: str
+    dataset: str  # where the dataset was when it last named the path
+    versions: dict[str, int] = {}  # by table, the Delta version that was last written
+    behind: frozenset[Partition] = frozenset()  # changed since then
+    forgotten_days: frozenset[str] = frozenset()  # their forgotten rows may still be in old versions
+
+
 class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a commit decided, and any writer then carries out. Doing it twice is harmless."""
 
@@ -72,6 +96,11 @@ class Pending(msgspec.Struct, frozen=True, omit_defaults=True):
     def __add__(self, other: "Pending") -> "Pending":
         lists = (self.erased + other.erased, self.garbage + other.garbage)
         return Pending(self.cleared + other.cleared, self.moves | other.moves, *lists)
+
+    @property
+    def partitions(self) -> frozenset[Partition]:
+        """Those whose rows it changes."""
+        return frozenset(Partition.of(name) for name in (*self.cleared, *self.moves) if not is_placeholder(name))
 
 
 class OpenRun(msgspec.Struct, frozen=True):
@@ -137,6 +166,8 @@ class Manifest(msgspec.Struct, frozen=True, rename={"has_orphans": "has_litter"}
     lost: list[int] = []  # hashes of the URIs whose stored facts are damaged, so that they are read again
     forgotten_allocations: list[int] = []  # hashes, by which they are left out of later scheduler dumps
     pending: Pending = Pending()
+    unlogged: frozenset[Partition] = frozenset()  # changed, and not yet in `partition_changes`
+    delta_copies: list[DeltaCopy] = []  # the one that fleet.toml last named comes last
     open_run: OpenRun | None = None
     has_orphans: bool = False  # a run ended early, and may have left objects that nothing names
     last_success: float | None = None  # when a call last read all configured sources, in seconds since 1970
@@ -154,6 +185,10 @@ class Manifest(msgspec.Struct, frozen=True, rename={"has_orphans": "has_litter"}
             SNOOZES.name: SNOOZES.from_rows(map(msgspec.structs.asdict, self.snoozes)),
             KNOWN_IDS.name: KNOWN_IDS.from_rows(map(msgspec.structs.asdict, self.known_ids or ())),
         }
+
+
+def is_placeholder(file_name: str) -> bool:
+    return file_name.endswith(f"/{PLACEHOLDER}.parquet")
 
 
 def read_manifest(store: Store) -> tuple[Manifest, str | None]:

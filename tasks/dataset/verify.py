@@ -45,7 +45,7 @@ def verify(store: Store) -> Verdict:
     if manifest.format_version < FORMAT_VERSION:
         recorded, problems = Format1(store).recorded_files(), []
     else:
-        recorded = _recorded_files(dataset)
+        recorded = dataset.recorded_files(manifest.days)
         problems = [
             *_unfinished(dataset),
             *(f"{place}: this copy is missing or damaged" for place in _damaged_copies(dataset)),
@@ -62,7 +62,7 @@ def plan_repair(dataset: Dataset) -> None:
     store, manifest = dataset.store, dataset.manifest
     for place, other in _damaged_copies(dataset).items():
         store.write(place, store.read(other))
-    recorded = _recorded_files(dataset)
+    recorded = dataset.recorded_files(manifest.days)
     damaged = _damaged_files(store, recorded).keys() & recorded.keys()
 
     def mended(build: BuildRecord) -> BuildRecord:
@@ -83,13 +83,6 @@ def plan_repair(dataset: Dataset) -> None:
         files=mended(BuildRecord("", manifest.files)).files,
         lost=sorted({number_of(report.source_uri) for report in _without_facts(dataset)}),
     )
-
-
-def _recorded_files(dataset: Dataset) -> Files:
-    manifest = dataset.manifest
-    dated = [build for of_day in dataset.day_manifests(manifest.days).values() for build in of_day.builds.values()]
-    derived = {name: record for build in (*dated, *manifest.undated.values()) for name, record in build.files.items()}
-    return manifest.files | derived
 
 
 def _damaged_files(store: Store, recorded: Files) -> dict[str, str]:

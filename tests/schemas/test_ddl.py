@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import duckdb
@@ -5,7 +6,7 @@ import pytest
 import sqlglot
 from sqlglot import expressions
 
-from fleetprof.schemas.ddl import DIALECTS, ddl
+from fleetprof.schemas.ddl import DIALECTS, ddl, delta_ddl
 from fleetprof.schemas.declare import ARROW_TYPES
 from fleetprof.schemas.tables import TABLES
 from support.engines import declared_rows, every_table, in_order
@@ -51,3 +52,11 @@ def test_athena_finds_findings_that_come_after_the_definitions():
 def test_replacing_drops_each_table_before_it_is_defined(dialect):
     statements = sqlglot.parse(ddl("s3://bucket/a", dialect, [TABLES["runs"]], replace=True), dialect)
     assert [each.key for each in statements if each.args.get("kind") == "TABLE"] == ["drop", "create"]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_delta_definitions_parse_and_name_each_tables_folder(dialect):
+    text = delta_ddl("s3://bucket/lake", dialect)
+    statements = sqlglot.parse(text, dialect)
+    assert len(statements) >= len(TABLES)
+    assert re.findall(r"'s3a?://bucket/lake/(\w+)/?'", text) == list(TABLES)

@@ -1,5 +1,6 @@
 """The views in other engines than `query`."""
 
+import re
 import shutil
 
 import duckdb
@@ -8,13 +9,16 @@ import sqlglot
 from sqlglot import expressions
 from sqlglot.optimizer.qualify import qualify
 
-from fleetprof.schemas.tables import TABLES
-from fleetprof.tasks.errors import PipelineError
-from fleetprof.tasks.serve.query.definitions import script, write_duckdb
+from fleetprof.tasks.dataset.commit import Dataset
+from fleetprof.tasks.dataset.manifest import DeltaCopy
+from fleetprof.tasks.derive.registry import TABLES
+from fleetprof.tasks.errors import PipelineError, UsageError
+from fleetprof.tasks.serve.query.definitions import script, script_for, write_duckdb
 from fleetprof.tasks.serve.query.views import VIEWS
 from support.command import fleetprof
 from support.engines import every_table, view_rows
-from support.pipeline import store_of
+from support.pipeline import ingest, store_of
+from support.reports import put, summary
 
 
 def test_a_duckdb_file_has_the_views_of_query_and_keeps_what_else_it_held(tmp_path):
@@ -59,3 +63,27 @@ def test_views_parse_and_call_no_function_that_went_untranslated(dialect):
         query = qualify(view.expression, dialect=dialect, schema=schema, expand_alias_refs=False)
         assert query.named_selects == list(view_rows()[view.this.name][0])
         schema[view.this.name] = dict.fromkeys(query.named_selects, "unknown")
+
+
+def test_athenas_projection_starts_at_the_first_date(tmp_path):
+    def starts(dataset):
+        warnings = []
+        text = script_for(store_of(dataset), "athena", replace=False, is_delta=False, warn=warnings.append)
+        return set(re.findall(r"_date.range' = '([\d-]+),NOW", text)), len(warnings)
+
+    for day in ("2026-03-05", "2026-03-02"):
+        put(tmp_path / f"in/{day}/x.csv", summary(int(day[-1]) * 1000))
+    ingest(tmp_path / "in", tmp_path / "out")
+    assert starts(tmp_path / "out") == ({"2026-03-02"}, 0)
+    assert starts(tmp_path / "elsewhere") == ({"2020-01-01"}, 1)
+
+
+def test_delta_definitions_point_at_the_path_that_the_dataset_remembers(tmp_path):
+    dataset = Dataset(store_of(tmp_path), may_create=True)
+    dataset.commit()
+    with pytest.raises(UsageError, match="has no Delta tables"):
+        script_for(dataset.store, "spark", replace=False, is_delta=True, warn=print)
+    dataset.commit(delta_copies=[DeltaCopy(path, str(tmp_path)) for path in ("/old", "/lake")])
+    text = script_for(dataset.store, "spark", replace=False, is_delta=True, warn=print)
+    assert re.findall(r"USING DELTA LOCATION '/lake/(\w+)'", text) == [*TABLES, "delta_versions"]
+    assert re.findall(r"CREATE OR REPLACE VIEW (\w+)", text) == list(VIEWS)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from fleetprof.schemas.declare import RUN_DATE
 from fleetprof.schemas.tables import TABLES
 from fleetprof.tasks.serve.query.database import open_database, rows_of
 from fleetprof.tasks.serve.query.views import VIEWS
@@ -33,8 +32,8 @@ def declared_rows(name):
     partition, rows = TABLES[name].partition, []
     for file in (every_table() / name).glob("*/*"):
         value = file.parent.name.partition("=")[2]
-        own = {partition.name: date.fromisoformat(value) if partition is RUN_DATE else value}
-        rows += [row | own for row in pq.ParquetFile(file).read().to_pylist()]
+        from_folder = {partition.name: date.fromisoformat(value) if partition.kind == "date" else value}
+        rows += [row | from_folder for row in pq.ParquetFile(file).read().to_pylist()]
     return _sorted(rows)
 
 
