@@ -15,6 +15,9 @@ from fleetprof.tasks.sql import connect
 Asset = dict[str, Any]
 LAYOUT = tomllib.loads(Path(__file__).with_name("charts.toml").read_text())
 CHARTS = [chart for row in LAYOUT["rows"] for chart in row["charts"]]
+# The filters' choices. A team or a job may be known only from the scheduler, and so have no run.
+OWNERS = "owners"
+OWNERS_QUERY = " UNION ".join(f"SELECT {', '.join(LAYOUT['filters'])} FROM {name}" for name in ("runs", "gpu_hours"))
 
 
 def identity(kind: str, name: str) -> str:
@@ -26,9 +29,9 @@ def column_types() -> dict[str, dict[str, str]]:
     with connect() as database:
         for name, table in TABLES.items():
             database.from_arrow(table.dated.empty()).create(name)
-        for name, query in VIEWS.items():
+        for name, query in (VIEWS | {OWNERS: OWNERS_QUERY}).items():
             database.execute(f"CREATE VIEW {name} AS {query}")
-        names = sorted({"runs", *(chart["table"] for chart in CHARTS)})
+        names = sorted({OWNERS, *(chart["table"] for chart in CHARTS)})
         return {name: {row[0]: row[1] for row in database.sql(f"DESCRIBE {name}").fetchall()} for name in names}
 
 
@@ -38,8 +41,11 @@ def dataset(name: str, types: dict[str, str]) -> Asset:
         {"column_name": column, "type": kind, "is_dttm": kind == "DATE", "description": descriptions.get(column)}
         for column, kind in types.items()
     ]
+    calculated = LAYOUT["calculated"].get(name, {})
+    columns += [{"column_name": column, "expression": expression} for column, expression in calculated.items()]
     return {
         "table_name": name,
+        "sql": OWNERS_QUERY if name == OWNERS else None,
         "uuid": identity("dataset", name),
         "database_uuid": identity("database", "fleetprof"),
         "main_dttm_col": "run_date" if "run_date" in types else None,
@@ -53,7 +59,7 @@ def table_params(spec: Asset) -> Asset:
         "viz_type": "table",
         "query_mode": "raw",
         "all_columns": spec["columns"],
-        "order_by_cols": [json.dumps([column, False]) for column in spec["order"]],
+        "order_by_cols": [json.dumps([key.split()[0], not key.endswith(" DESC")]) for key in spec["order"]],
         "table_timestamp_format": "%Y-%m-%d",
         "show_cell_bars": False,
         "allow_render_html": False,  # Names of jobs and kernels are text.
@@ -61,9 +67,12 @@ def table_params(spec: Asset) -> Asset:
     }
 
 
-def line_params(spec: Asset) -> Asset:
+def plot_params(spec: Asset) -> Asset:
+    lines = {"viz_type": "echarts_timeseries_line", "markerEnabled": True}
+    bars = {"viz_type": "echarts_timeseries_bar", "stack": "Stack", "xAxisForceCategorical": True}
     return {
-        "viz_type": "echarts_timeseries_line",
+        **(bars if spec.get("bars") else lines),
+        "x_axis_time_format": "%b %d",
         "x_axis": spec["x"],
         "metrics": [{"expressionType": "SQL", "sqlExpression": spec["y"], "label": spec["y_title"]}],
         "groupby": spec["by"],
@@ -71,17 +80,16 @@ def line_params(spec: Asset) -> Asset:
         "y_axis_title_margin": 45,
         "y_axis_title_position": "Left",
         "show_legend": True,
-        "markerEnabled": True,
         "rich_tooltip": True,
         "truncate_metric": True,
-        "limit": 20,  # lines, the highest first
+        "limit": 20,  # series, the highest first
         "order_desc": True,
         "row_limit": 10000,
     }
 
 
 def chart(spec: Asset) -> Asset:
-    params = (table_params if "columns" in spec else line_params)(spec) | spec.get("params", {})
+    params = (table_params if "columns" in spec else plot_params)(spec) | spec.get("params", {})
     if "where" in spec:
         params["adhoc_filters"] = [{"clause": "WHERE", "expressionType": "SQL", "sqlExpression": spec["where"]}]
     return {
@@ -119,7 +127,7 @@ def native_filter(column: str, types: dict[str, dict[str, str]]) -> Asset:
         "name": column.capitalize(),
         "type": "NATIVE_FILTER",
         "filterType": "filter_select",
-        "targets": [{"datasetUuid": identity("dataset", "runs"), "column": {"name": column}}],
+        "targets": [{"datasetUuid": identity("dataset", OWNERS), "column": {"name": column}}],
         "controlValues": {"multiSelect": True},
         "defaultDataMask": {"extraFormData": {}, "filterState": {}},
         "cascadeParentIds": [],
@@ -140,7 +148,7 @@ def assets(uri: str) -> dict[str, Asset]:
             "allow_file_upload": False,
             "extra": {},
         },
-        **{f"datasets/fleetprof/{name}": dataset(name, own) for name, own in types.items()},
+        **{f"datasets/fleetprof/{name}": dataset(name, columns) for name, columns in types.items()},
         **{f"charts/{number}": chart(spec) for number, spec in enumerate(CHARTS, 1)},
         "dashboards/fleetprof": {
             "dashboard_title": "GPU fleet",
@@ -148,7 +156,11 @@ def assets(uri: str) -> dict[str, Asset]:
             "uuid": identity("dashboard", "fleetprof"),
             "published": True,
             "position": position(),
-            "metadata": {"native_filter_configuration": filters, "filter_bar_orientation": "HORIZONTAL"},
+            "metadata": {
+                "native_filter_configuration": filters,
+                "filter_bar_orientation": "HORIZONTAL",
+                "label_colors": LAYOUT["colors"],
+            },
         },
     }
 

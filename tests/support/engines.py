@@ -12,7 +12,9 @@ from fleetprof.tasks.serve.query.database import open_database, rows_of
 from fleetprof.tasks.serve.query.views import VIEWS
 
 from .fleets import EXAMPLES, ROOT
+from .job_logs import nccl_lines
 from .pipeline import ingest, store_of
+from .reports import put
 
 _scratch = tempfile.TemporaryDirectory(prefix="fleetprof-tables-")
 
@@ -22,8 +24,26 @@ def every_table():
     formats = ("ncu", "nsys_stats", "llm_lab", "inductor_ledger", "vllm_layerwise", "kernel_log")
     nights = sorted(EXAMPLES.iterdir())[1:7]
     formats += ("kineto/shapes_and_modules.json",)
-    ingest([*nights, *(ROOT / "tests" / "fixtures" / name for name in formats)], _scratch.name)
-    return Path(_scratch.name).resolve()
+    troubles, dataset = Path(_scratch.name, "troubles"), Path(_scratch.name, "dataset")
+    _write_troubles(troubles)
+    ingest([*nights, troubles, *(ROOT / "tests" / "fixtures" / name for name in formats)], dataset)
+    return dataset.resolve()
+
+
+def _write_troubles(folder):
+    """A simulated cluster whose node n1 fails two jobs with an ECC error, and whose node n2 is held but not used."""
+    error = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    for day in (2, 3):
+        log = f'Traceback (most recent call last):\n  File "train.py", line 7, in <module>\n{error}\n'
+        put(folder / f"2026-10-0{day}/cluster=small/job=job{day}/node=n1/train.log", nccl_lines(["n1"]) + log)
+    today = folder / "2026-10-03/cluster=small"
+    put(
+        today / "sacct.txt",
+        "JobID|User|Account|State|Start|End|ElapsedRaw|NodeList|AllocTRES|JobName\n"
+        "77|team-ads|ads|COMPLETED|2026-10-03T00:00:00|2026-10-03T08:00:00|28800|n2|gres/gpu=1|idle\n",
+    )
+    samples = (f"2026/10/03 0{hour}:00:00.000, 0, Simulated GPU, 0 %\n" for hour in (1, 4, 7))
+    put(today / "node=n2/nvidia-smi.csv", "timestamp, index, name, utilization.gpu [%]\n" + "".join(samples))
 
 
 @functools.cache
