@@ -69,10 +69,9 @@ def table_params(spec: Asset) -> Asset:
 
 def plot_params(spec: Asset) -> Asset:
     lines = {"viz_type": "echarts_timeseries_line", "markerEnabled": True}
-    bars = {"viz_type": "echarts_timeseries_bar", "stack": "Stack", "xAxisForceCategorical": True}
+    bars = {"viz_type": "echarts_timeseries_bar", "stack": "Stack"}
     return {
         **(bars if spec.get("bars") else lines),
-        "x_axis_time_format": "%b %d",
         "x_axis": spec["x"],
         "metrics": [{"expressionType": "SQL", "sqlExpression": spec["y"], "label": spec["y_title"]}],
         "groupby": spec["by"],

@@ -16,7 +16,7 @@ from fleetprof.tasks.errors import PipelineError, UsageError
 from fleetprof.tasks.serve.query.definitions import script, script_for, write_duckdb
 from fleetprof.tasks.serve.query.views import VIEWS
 from support.command import fleetprof
-from support.engines import every_table, view_rows
+from support.engines import every_table, rounded, view_rows
 from support.pipeline import ingest, store_of
 from support.reports import put, summary
 
@@ -28,7 +28,7 @@ def test_a_duckdb_file_has_the_views_of_query_and_keeps_what_else_it_held(tmp_pa
     fleetprof("ddl", every_table(), "--out", file)
     with duckdb.connect(shutil.move(file, tmp_path / "moved.duckdb"), read_only=True) as database:
         database.execute("SET TimeZone = 'UTC'")
-        assert {name: database.table(name).to_arrow_table().to_pylist() for name in VIEWS} == view_rows()
+        assert {name: rounded(database.table(name).to_arrow_table().to_pylist()) for name in VIEWS} == view_rows()
         assert database.table("racks").fetchall() == [(7,)]
 
 

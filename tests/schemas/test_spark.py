@@ -11,7 +11,7 @@ from fleetprof.tasks.serve.query.definitions import script
 from fleetprof.tasks.serve.query.translate import translate
 from fleetprof.tasks.serve.query.views import VIEWS
 from fleetprof.tasks.sql import connect
-from support.engines import declared_rows, every_table, in_order, view_rows
+from support.engines import declared_rows, every_table, in_order, rounded, view_rows
 
 sql = pytest.importorskip("pyspark.sql")
 
@@ -42,7 +42,8 @@ def test_replacing_an_older_table_gives_every_row_of_every_table_and_view(spark,
     older = replace(TABLES["rank_skew"], columns=TABLES["rank_skew"].columns[:3])
     run(spark, ddl(dataset, "spark", [older]))
     run(spark, script(dataset, "spark", replace=True))
-    assert {name: spark.table(name).toArrow().to_pylist() for name in VIEWS} == view_rows()
+    for name in VIEWS:
+        assert rounded(spark.table(name).toArrow().to_pylist()) == view_rows()[name], name
     for name in TABLES:
         assert in_order(spark.table(name).toArrow()) == declared_rows(name)
 

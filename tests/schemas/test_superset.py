@@ -76,7 +76,7 @@ def check_dashboard(url, file, screenshot):
         nodes = database.sql("SELECT node FROM worst_nodes").fetchall()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1500, "height": 1760}, base_url=url)
+        page = browser.new_page(viewport={"width": 1500, "height": 1800}, base_url=url)
         page.set_default_timeout(240_000)
         answers = []
         page.on("response", lambda response: "slice_id" in response.url and answers.append(response))

@@ -32,10 +32,9 @@ def every_table():
 
 def _write_troubles(folder):
     """A simulated cluster whose node n1 fails two jobs with an ECC error, and whose node n2 is held but not used."""
-    error = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    error = "[rank0]: RuntimeError: CUDA error: uncorrectable ECC error encountered\n"
     for day in (2, 3):
-        log = f'Traceback (most recent call last):\n  File "train.py", line 7, in <module>\n{error}\n'
-        put(folder / f"2026-10-0{day}/cluster=small/job=job{day}/node=n1/train.log", nccl_lines(["n1"]) + log)
+        put(folder / f"2026-10-0{day}/cluster=small/job=job{day}/train.log", nccl_lines(["n1", f"m{day}"]) + error)
     today = folder / "2026-10-03/cluster=small"
     put(
         today / "sacct.txt",
@@ -61,7 +60,12 @@ def declared_rows(name):
 def view_rows():
     """Each view's rows in their order, as `query` gives them."""
     with open_database(store_of(every_table())) as database:
-        return {name: rows_of(database, f"FROM {name}") for name in VIEWS}
+        return {name: rounded(rows_of(database, f"FROM {name}")) for name in VIEWS}
+
+
+def rounded(rows):
+    """The last digits of a sum depend on the order in which an engine adds."""
+    return [{name: float(f"{x:.10g}") if isinstance(x, float) else x for name, x in row.items()} for row in rows]
 
 
 def in_order(table):
