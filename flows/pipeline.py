@@ -30,7 +30,7 @@ from ..tasks.extract.record import Recorded, record
 from ..tasks.extract.selection import Discovered, Selection
 from ..tasks.extract.settings import ReadSettings
 from ..tasks.serve.endings import job_endings
-from ..tasks.serve.report.deliver import closing_words, deliver_report
+from ..tasks.serve.page.deliver import closing_words, deliver_page
 from ..tasks.serve.resolving import carried_over
 from ..tasks.storage.lock import writer_lock
 from ..tasks.storage.store import open_store
@@ -147,7 +147,7 @@ def report(run: Run, published: Published) -> Announced:
     summary.changes += announced.changes  # Before the page is written, since a second attempt finds no changes.
     if request.report:
         since = date.fromisoformat(held[-1]) - timedelta(request.report_days - 1) if held else None
-        deliver_report(dataset.store, request.report, since, None)
+        deliver_page(dataset.store, request.report, since, None)
     summary.findings, summary.notes = finding_lines(announced.open_findings), lines["notes"]
     summary.job_endings = job_endings(dataset.store, touched)
     summary.warnings += lines["warnings"]

@@ -20,8 +20,8 @@ for _module in (
     "..tasks.extract.batch",
     "..tasks.dataset.plan",
     "..tasks.serve.warnings",
-    "..tasks.serve.report.deliver",
-    "..tasks.serve.report.notes",
+    "..tasks.serve.page.deliver",
+    "..tasks.serve.page.notes",
 ):
     with suppress(PipelineError):  # The driver reports a plug-in that is declared wrongly.
         import_module(_module, __package__)

@@ -73,11 +73,11 @@ def report(
     config: ConfigFile = None,
 ) -> None:
     """Write one self-contained HTML report."""
-    from ...tasks.serve.report.deliver import deliver_report
+    from ...tasks.serve.page.deliver import deliver_page
     from ..request import date_range, existing_store
 
     dates = date_range(since, until)
-    deliver_report(existing_store(dataset, config, s3_endpoint), locate(out), dates.since, dates.until)
+    deliver_page(existing_store(dataset, config, s3_endpoint), locate(out), dates.since, dates.until)
     print(f"Report: {printable(out)}")
 
 

@@ -10,9 +10,9 @@ from datetime import date, timedelta
 import pytest
 
 from fleetprof.tasks.serve.listing import read_findings
+from fleetprof.tasks.serve.page.notes import top_notes
 from fleetprof.tasks.serve.query.output import run_query
 from fleetprof.tasks.serve.query.views import VIEWS
-from fleetprof.tasks.serve.report.notes import top_notes
 from support.fleets import EXAMPLES, ROOT, ask, example_dataset, write_fleet
 from support.pipeline import all_rows, ingest, store_of
 

@@ -8,7 +8,7 @@ import pytest
 from fleetprof.flows.pipeline import run_pipeline
 from fleetprof.flows.request import Request
 from fleetprof.tasks.serve.listing import nodes_to_drain, read_findings
-from fleetprof.tasks.serve.report.page import render_report
+from fleetprof.tasks.serve.page.render import render_page
 from fleetprof.tasks.serve.resolving import resolutions_of
 from fleetprof.tasks.storage.location import locate
 from support.fleets import unpacked
@@ -94,5 +94,5 @@ def test_only_names_that_mean_one_real_machine_are_drained(tmp_path, is_of_one_c
     east = [finding for finding in read_findings(store) if finding["cluster"] == "east"]
     assert nodes_to_drain(store, east, warnings.append, is_of_one_cluster) == expected
     assert "'ALL' should be drained" in warnings[0]
-    page = render_report(store, None, None)
+    page = render_page(store, None, None)
     assert ("Node gpu-1 (east)" in page, "Node gpu-1 (west)" in page, "gpu-2 (east)" in page) == (True, True, False)

@@ -12,7 +12,7 @@ from fleetprof.schemas import operations
 from fleetprof.tasks.dataset.forget import ForgetFilter
 from fleetprof.tasks.dataset.verify import verify
 from fleetprof.tasks.derive.registry import TABLES
-from fleetprof.tasks.serve.report.deliver import closing_words
+from fleetprof.tasks.serve.page.deliver import closing_words
 from fleetprof.tasks.storage.backend import Access
 from fleetprof.tasks.storage.location import locate
 from fleetprof.tasks.storage.store import open_store

@@ -13,9 +13,9 @@ import pytest
 
 from fleetprof.schemas.tables import TABLES
 from fleetprof.tasks.options import KernelPattern, Rules
+from fleetprof.tasks.serve.page.render import render_page
 from fleetprof.tasks.serve.query.output import run_query
 from fleetprof.tasks.serve.query.views import VIEWS
-from fleetprof.tasks.serve.report.page import render_report
 from support.fleets import unpacked
 from support.pipeline import all_rows, ingest, problems, select, store_of
 from support.reports import GEMM, put, summary
@@ -53,7 +53,7 @@ def test_it_opens_as_it_is_and_no_column_is_gone_or_retyped(kept):
         run_query(store_of(kept), f"FROM {name}", "csv", printed)
     run_query(store_of(kept), "SELECT count(DISTINCT format) FROM reports", "csv", printed)
     assert printed.getvalue().split()[-1] == "11"
-    assert "train" in render_report(store_of(kept), None, None)
+    assert "train" in render_page(store_of(kept), None, None)
     assert store_of(kept).files() == files
 
 

@@ -11,9 +11,9 @@ import pytest
 
 from fleetprof.schemas import operations
 from fleetprof.schemas.tables import TABLES
+from fleetprof.tasks.serve.page.render import render_page
 from fleetprof.tasks.serve.query.output import run_query
 from fleetprof.tasks.serve.query.views import VIEWS
-from fleetprof.tasks.serve.report.page import render_report
 from support.fleets import unpacked
 from support.pipeline import all_rows, ingest, problems, repair, select, store_of
 from support.reports import put, summary
@@ -35,7 +35,7 @@ def test_it_opens_as_it_is_and_no_column_is_gone_or_retyped(kept):
         assert set(pq.read_schema(file)) <= set(TABLES[file.parts[-3]].schema), file
     for name in (*TABLES, *VIEWS):
         run_query(store_of(kept), f"FROM {name}", "csv", io.StringIO())
-    assert "pretrain" in render_report(store_of(kept), None, None)
+    assert "pretrain" in render_page(store_of(kept), None, None)
     assert store_of(kept).files() == files
 
 

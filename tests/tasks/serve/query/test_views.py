@@ -1,6 +1,6 @@
 from datetime import UTC, date, datetime, timedelta
 
-from fleetprof.tasks.serve.report.notes import top_notes
+from fleetprof.tasks.serve.page.notes import top_notes
 from support.fleets import ask, dataset_of
 from support.nights import findings_from
 
