@@ -34,7 +34,8 @@ def _write_troubles(folder):
     """A simulated cluster whose node n1 fails two jobs with an ECC error, and whose node n2 is held but not used."""
     error = "[rank0]: RuntimeError: CUDA error: uncorrectable ECC error encountered\n"
     for day in (2, 3):
-        put(folder / f"2026-10-0{day}/cluster=small/job=job{day}/train.log", nccl_lines(["n1", f"m{day}"]) + error)
+        hosts = ["n1", *(f"m{day}{number}" for number in range(7))]
+        put(folder / f"2026-10-0{day}/cluster=small/job=job{day}/train.log", nccl_lines(hosts) + error)
     today = folder / "2026-10-03/cluster=small"
     put(
         today / "sacct.txt",

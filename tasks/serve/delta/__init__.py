@@ -58,8 +58,9 @@ def update_delta(dataset: Dataset, path: Location | None, is_configured: bool) -
                 del copies[copy.path]
             else:  # They may be on another machine, or belong to the original of a copied dataset.
                 raise PipelineError(f"{here} has none there; the next ingestion with its fleet.toml sees to them")
-        except PipelineError as error:
-            outcome.errors.append(f"the Delta tables at {copy.path} are not up to date: {error}")
+        except Exception as error:  # No fault of the copy may keep the alerts from going out.
+            cause = str(error) if isinstance(error, PipelineError) else f"{type(error).__name__}: {error}"
+            outcome.errors.append(f"the Delta tables at {copy.path} are not up to date: {' '.join(cause.split())}")
     _remember(dataset, copies.values())
     return outcome
 

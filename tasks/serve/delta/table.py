@@ -184,7 +184,7 @@ class LakeTable:
         try:
             yield
         except (DeltaError, OSError) as error:
-            raise StorageError(f"{self._uri}: {' '.join(str(error).split())}") from error
+            raise StorageError(f"{self._uri}: {error}") from error
 
 
 def _day_of(path: str) -> str:
