@@ -53,7 +53,8 @@ WITH placed AS (
     SELECT run_id, list(node ORDER BY length(node), node)[:{MAX_RANKS}] AS nodes
     FROM node_runs SEMI JOIN page_runs USING (run_id) GROUP BY run_id
 )
-SELECT *, format_bytes(size_bytes) AS size FROM benchmark_results JOIN placed USING (run_id)
+SELECT *, format_bytes(size_bytes) AS size
+FROM benchmark_results JOIN placed USING (run_id) JOIN (SELECT run_id, outcome FROM run_results) USING (run_id)
 """
 
 _BANDWIDTHS = f"""

@@ -120,6 +120,12 @@ def test_a_fleet_of_snapshots_gets_no_empty_section(tmp_path):
     assert "Jobs needs a profile" in text(part(page, 'id="empty"', "</details>"))
 
 
+def test_a_run_whose_ranks_have_no_lateness_gets_its_card(tmp_path):
+    ranks = [on(1, run_id="r", rank=rank, compute_ns=5, peer_count=1, evidence="No collectives.") for rank in (0, 1)]
+    page = page_of(tmp_path, runs=[on(1, run_id="r", job="j")], rank_skew=ranks)
+    assert "cannot tell Rank 0. No collectives." in text(section(page, "ranks"))
+
+
 def test_notes_stand_apart_from_the_findings():
     findings, notes = section(example_page(), "findings").split('<aside id="notes">')
     assert "The largest model" in notes

@@ -163,6 +163,12 @@ def test_the_map_keeps_evidence_that_is_years_old(tmp_path):
     assert "only days with a report are drawn" in page
 
 
+def test_a_benchmark_that_measured_nothing_still_names_its_hosts(tmp_path):
+    cut_short = on(1, run_id="r", hosts="a,b", node_count=2, test_name="all_reduce")
+    page = page_of(tmp_path, runs=[on(1, run_id="r", job="j")], benchmark_results=[cut_short])
+    assert "Test all_reduce Hosts a, b" in text(view(page, "run/r"))
+
+
 def example_run(*words):
     """The view of the latest run of the example fleet that has all these words."""
     runs = re.findall(r'<article class="view" id="run/\w+">(.*?)</article>', example_page(), re.DOTALL)
