@@ -55,12 +55,17 @@ ENDINGS = {
     "host_out_of_memory": [
         torchrun_lines(2, "gpu-02", -9) + OOM_KILL + "Training completed\n",
         traceback_lines("ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory."),
+        "/var/spool/job7/slurm_script: line 9: 4711 Killed   ./serve\nState: OUT_OF_MEMORY (exit code 0)\n",
         "=>> PBS: job killed: mem 9000kb exceeded limit 8000kb\n",
     ],
     "storage_error": [
         caught("OSError: [Errno 122] Disk quota exceeded") + WHILE_HANDLING + traceback_lines("ValueError: no file")
     ],
-    "numerics": [traceback_lines("AssertionError: Rank 3: found NaN in local grad norm", 3)],
+    "numerics": [
+        traceback_lines("AssertionError: Rank 3: found NaN in local grad norm", 3),
+        traceback_lines("ValueError: the logits hold NaNs"),
+        STEPS + "Non-finite loss, so exiting\n",
+    ],
     "program_error": [
         traceback_lines("RuntimeError: CUDA error: an illegal memory access was encountered", 1),
         HOSTS + traceback_lines(NO_GPU, 0) + traceback_lines(NO_GPU, 5),
@@ -69,10 +74,15 @@ ENDINGS = {
         caught(BUG) + WHILE_HANDLING + traceback_lines("KeyboardInterrupt"),
         "Error executing job with overrides: []\n" + caught(BUG) + CHATTER,
         STEPS + caught(BUG) + "Done.\n",
+        traceback_lines("zipfile.BadZipFile: no archive") + CHATTER,
+        traceback_lines("ValueError: the column `age` holds NaN"),
+        "/var/spool/job7/slurm_script: line 9: torchrun: command not found\n" + CHATTER,
+        '{"lr": 0.1}\nstarting\n' + traceback_lines(BUG),
     ],
     "crash": [
         caught("ImportError: optional") + torchrun_lines(1, "gpu-01", -11),
         torchrun_lines(1, "gpu-01", -9),
+        "srun: error: gpu-02: task 3: Exited with exit code 139\n",
         "srun: error: gpu-02: task 3: Killed\n" + timeout_line(1),
     ],
     "hang": [
@@ -82,6 +92,8 @@ ENDINGS = {
         STEPS + traceback_lines(BUG, 3) + megatron_lines([2000] * 6, first_step=5) + timeout_line(1),
     ],
     "time_limit": [
+        "*** JOB 7 ON gpu-01 CANCELLED DUE TO TIME LIMIT ***\n",
+        STEPS + "Caught signal SIGUSR2 on gpu-01: this job is timed-out.\n" + slurm_line("JOB REQUEUE"),
         slurm_line("TIME LIMIT") + traceback_lines("AttributeError: shutting down", 2),
         caught("ImportError: optional") + slurm_line("TIME LIMIT") + STEPS,
         "TERM_RUNLIMIT: job killed after reaching LSF run time limit.\n" + megatron_lines([9000] * 200),
@@ -98,6 +110,7 @@ ENDINGS = {
         STEPS,
         traceback_lines(BUG) + STEPS,
         caught(OOM) + STEPS,
+        traceback_lines("UnknownError: Horovod has been shut down."),
         traceback_lines(PEER_GONE, 1) + slurm_line(what="STEP 4812345.0"),
         STEPS + 'if "CUDA out of memory" in str(error):\n+ grep "No space left on device" log\n',
         STEPS + torchrun_lines(1, "gpu-01") + "Training completed\n",
@@ -128,6 +141,8 @@ def test_the_outcome(outcome, log):
         (HOSTS + COMPLETION, (None, None)),
         (HOSTS + COMPLETION + "gpu-02:4002:9 [0] ib.cc:1 NCCL WARN NET/IB: Got async fatal event\n", (2, "gpu-02")),
         (HOSTS + slurm_line("NODE FAILURE"), (None, None)),
+        ("srun: error: Node failure on gpu-03\n" + slurm_line("NODE FAILURE"), (None, "gpu-03")),
+        ("mpirun noticed that process rank 5 with PID 9 on node gpu-03 exited on signal 11\n", (5, "gpu-03")),
         (f"bert-worker-0: {ECC}\n", (None, None)),
         # srun's label counts nodes where torchrun starts the ranks.
         (f"{HOSTS}1: {timeout_line(2)}3: {OOM}\n", (None, None)),
@@ -162,6 +177,18 @@ def test_shuffling_the_ranks_lines_changes_no_outcome(seed):
     assert len(endings) == 1
     outcome, rank, *_ = endings.pop()
     assert (outcome == "hang") == (not culprits) and rank in (*culprits, None)
+
+
+@pytest.mark.parametrize(
+    ("before", "failed_at"),
+    [
+        (megatron_lines([2000] * 3, START), datetime(2026, 10, 3, 2, 20, 0, 100_000, UTC)),
+        ("started at 2026-10-02 23:00:00\n", datetime(2026, 10, 3, 2, 20, 0, 100_000, UTC)),
+        ("built at 2024-03-01 12:00:00\n", None),
+    ],
+)
+def test_a_time_with_no_year_takes_that_of_a_line_near_it(before, failed_at):
+    assert outcome_of(before + timeout_line(1))["failed_at"] == failed_at
 
 
 def test_a_users_signature_comes_first_and_makes_a_file_a_log():

@@ -28,6 +28,11 @@ LINES = {
     "nanoGPT's speed runs": "step:{step}/900 train_time:{elapsed_ms}ms step_avg:900.00ms",
     "a loop with dates": "{at:%F %T} INFO step {step} | loss 2.50 | eta 2027-01-01 10:00:00",
     "a loop across midnight": "[{at:%T}] Iteration: {step}/900, Loss: 2.50",
+    "a loop with the day's name": "{at:%c} step {step} loss 2.50",
+    "a loop that counts batches": "| epoch 0 | {step}/ 900 batches | ms/batch 500.00 | loss 2.50",
+    "a loop with its elapsed time": "step {step} loss 2.50 elapsed {elapsed}s",
+    "dicts": "{{'loss': 2.50, 'global_step/max_steps': '{step}/900', 'elapsed_time': '0m {elapsed}s'}}",
+    "JSON lines": '{{"current_steps": {step}, "loss": 2.50, "elapsed_time": "0:00:{elapsed:02}"}}',
     "a loop with durations": "step {step:5} | loss: 2.50 | dt: 500.00ms | tok/sec: 8000.00",
 }
 
@@ -35,9 +40,13 @@ LINES = {
 def log_of(line, steps=range(10, 400, 10)):
     moments = ((step, START + timedelta(seconds=step / 2)) for step in steps)
     return "".join(
-        line.format(step=step, at=at, ms=int(at.timestamp() * 1000), elapsed_ms=step * 500) + "\n"
+        line.format(step=step, at=at, ms=int(at.timestamp() * 1000), elapsed_ms=step * 500, elapsed=step // 2) + "\n"
         for step, at in moments
     )
+
+
+def keras_log(figures):
+    return "".join(f"Epoch {epoch}/9\n{figures} - loss: 2.50\n" for epoch in range(1, 5))
 
 
 def step_seconds(log):
@@ -69,8 +78,12 @@ def test_a_frameworks_steps_whether_one_rank_prints_them_or_two(framework):
         ("Epoch 0:  90%|██| 900/1000 [00:10<00:50,  2.00it/s]\n", None),  # resumed
         (log_of("{at:%F %T} Validation batch {step} loss 2.50"), None),
         (log_of("step {step} loss 2.50 time 12.5s"), None),
+        (bar_lines([300], 900, 0.5, "   3/99   7.5G   0.91   640: "), 0.5),
+        (keras_log("80/80 ━━━━━━ 44s 500ms/step") + "9/9 ━━━━━━ 1s 90ms/step - loss: 2.50\n", 0.5),
+        (keras_log("80/80 [======] - 112s 1s/step"), 1.4),
+        ("Train on 8000 samples\n" + keras_log("8000/8000 [======] - 16s 2ms/step"), None),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_only_a_time_that_is_surely_a_training_steps_is_taken(log, seconds):
     assert step_seconds(log) == (seconds and pytest.approx(seconds, rel=0.01))

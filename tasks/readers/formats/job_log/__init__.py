@@ -15,7 +15,7 @@ from ....log_patterns import LogPatterns, any_of
 from ...content import Content
 from ...contract import About, Capture, Reader, Reading
 from ...log_text import SchedulerIds, blocks_as_written, text_of
-from ...placement import zone_note
+from ...placement import moment_in, zone_note
 from . import job_settings, nccl_lines, trainer
 from .events import Events
 from .lines import Lines
@@ -51,9 +51,10 @@ def read(content: Content, given: LogPatterns = LogPatterns()) -> Reading:  # no
         events.scan(event_lines, earlier_steps + step_positions.searchsorted(event_lines.positions))
 
     start, ranks = text_of(content.head), ranks_in(nccl)
-    tables = {RANK_LINKS.name: ranks.links} | events.tables(steps, ranks.processes, int(lines.numbers[-1]))
     is_trainer = start.holds(*trainer.MARKERS)
     times = steps.chosen(is_trainer)
+    dated = _dated_times(times, content)
+    tables = {RANK_LINKS.name: ranks.links} | events.tables(steps, ranks.processes, int(lines.numbers[-1]), dated)
     if not (times or is_trainer or any(tables.values())):
         return Reading([], [_NOTHING])
     world_size = job_settings.world_size(start.text) or ranks.world_size
@@ -88,6 +89,12 @@ def _read_trainer_state(content: Content) -> Reading:
         LOG_EVENTS.name: LOG_EVENTS.read.from_rows([finish]),
     }
     return Reading([Capture(about, tables)], format="training_log")
+
+
+def _dated_times(times: StepTimes | None, content: Content) -> list[datetime]:
+    if times and times.line_times:
+        return [_moment(times.line_times[-1])]
+    return [first] if (first := moment_in(content.head.text, content.timezone)) else []
 
 
 def _format_of(about: About, tables: dict[str, pa.Table]) -> str:
@@ -155,4 +162,4 @@ def _moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
 
 
-READER = Reader("job_log", 3, "log", has_ending, read, is_log=True)
+READER = Reader("job_log", 4, "log", has_ending, read, is_log=True)

@@ -1,6 +1,8 @@
-"""The time stamps at the start of step lines."""
+"""The time stamps at the start of lines."""
 
-from datetime import UTC, datetime, tzinfo
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -13,18 +15,30 @@ from .lines import Floats, groups_in, seconds_in
 # A time that follows one of these words is more likely a duration or a forecast.
 _FIGURES = r"(?is)(?:\beta\b|\bstep\b|\biter|loss|elapsed|remaining).*"
 _STAMP = (
-    r"(?:(?P<date>20\d\d[-/]\d\d[-/]\d\d)[T _,]+|\d\d[-/]\d\d(?:[-/]\d+)?,? |\b[IWE]\d\d\d\d |^|\[)"
+    r"(?:(?P<date>20\d\d[-/]\d\d[-/]\d\d)[T _,]+|^|[\s\[(|])"
     r"(?P<time>\d\d:\d\d:\d\d(?:[.,]\d+)?)(?P<zone>Z|[+-]\d\d:?\d\d)?"
 )
 _PREFIX_BYTES = 160  # room for a pod's name and a launcher's labels
 _DAY_SECONDS = 86_400
 _ZONE_STEP_SECONDS = 900  # Clocks are put forward and back only at a quarter of an hour.
+YEARLESS_STAMP = re.compile(r"\b[IWEF](\d\d)(\d\d) (\d\d:\d\d:\d\d(?:\.\d{1,9})?)")  # PyTorch's, and glog's
+_SAME_JOB = timedelta(days=7)  # A date that is further off may be that of a build or a checkpoint.
 
 
 class Clock(NamedTuple):
     seconds: Floats  # NaN where a line states no time
     is_dated: bool  # The seconds count from 1970. Otherwise only their differences mean anything.
     has_fractions: bool
+
+
+def with_year(stamp: re.Match[str], dated: Iterable[datetime], zone: tzinfo) -> datetime | None:
+    """The time of a `YEARLESS_STAMP`, if it is near one of the log's `dated` times."""
+    for near in dated:
+        for year in {(near - _SAME_JOB).year, (near + _SAME_JOB).year}:
+            moment = moment_in(stamp.expand(rf"{year}-\1-\2 \3"), zone)
+            if moment and abs(moment - near) < _SAME_JOB:
+                return moment
+    return None
 
 
 def stamps_in(texts: pa.Array) -> pa.RecordBatch:

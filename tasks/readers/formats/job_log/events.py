@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
+from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from ...content import BadReport
 from ...contract import Process
 from ...placement import moment_in
 from . import tracebacks
+from .clocks import YEARLESS_STAMP, with_year
 from .lines import Integers, Lines
 from .pytorch_lines import Timeouts
 from .signatures import SIGNATURES, Signature
@@ -46,7 +48,7 @@ class _Occurrence:
     line_number: int
     last_line_number: int
     step_lines_before: int
-    printed_at: datetime | None = None
+    stamped: str = ""  # the part of its line that may state its time
 
 
 class Events:
@@ -91,14 +93,17 @@ class Events:
             steps = int(step_lines_before[index])
             for role, outcome, error_type in _meanings(signature, raised, has_stepped=steps > 0):
                 # A message may hold any date. Only the scheduler's is that of the event.
-                dated = line if role == Role.SCHEDULER else line[:message_start]
-                occurrence = _Occurrence(position, number, number, steps, moment_in(dated, self._zone))
+                stamped = line if role == Role.SCHEDULER else line[:message_start]
+                occurrence = _Occurrence(position, number, number, steps, stamped)
                 self._latest[writer] = kind = _Kind(role, outcome, error_type, writer)
                 self._add(kind, occurrence)
         if len(self._found) > _MOST_EVENTS:
             raise BadReport(f"over {_MOST_EVENTS:,} different failures are reported: save a log for each host")
 
-    def tables(self, steps: Steps, processes: Sequence[Process], line_count: int) -> dict[str, pa.Table]:
+    def tables(
+        self, steps: Steps, processes: Sequence[Process], line_count: int, dated: Sequence[datetime]
+    ) -> dict[str, pa.Table]:
+        """`dated` are some times of the log's other lines."""
         places = self._writers.placed(processes) | {Writer(): (None, None)}
         if last := steps.final_line:
             self._add(_Kind(Role.FINISH, "completed", None, Writer()), _Occurrence(*last, last[1], 0))
@@ -111,10 +116,10 @@ class Events:
                 "hosts": places[kind.writer][1],
                 "line_number": occurrence.line_number,
                 "lines_after": line_count - occurrence.last_line_number,
-                "printed_at": occurrence.printed_at,
+                "printed_at": printed_at,
                 **steps.after(occurrence.position)._asdict(),
             }
-            for kind, occurrence in self._found.items()
+            for (kind, occurrence), printed_at in zip(self._found.items(), self._times(dated), strict=True)
         ]
         gpu_errors = [
             {"global_rank": places[writer][0], "hosts": places[writer][1], "meaning": meaning, "line_number": number}
@@ -125,6 +130,15 @@ class Events:
             GPU_ERROR_LINES.name: GPU_ERROR_LINES.read.from_rows(gpu_errors),
             WATCHDOG_TIMEOUTS.name: WATCHDOG_TIMEOUTS.read.from_rows(each._asdict() for each in self._timeouts.first()),
         }
+
+    def _times(self, dated: Sequence[datetime]) -> list[datetime | None]:
+        texts = [occurrence.stamped for occurrence in self._found.values()]
+        stated = [moment_in(text, self._zone) for text in texts]
+        dated = [*dated, *islice(filter(None, stated), 1)]
+        return [
+            moment or (with_year(stamp, dated, self._zone) if (stamp := YEARLESS_STAMP.search(text)) else None)
+            for text, moment in zip(texts, stated, strict=True)
+        ]
 
     def _matches(self, lines: Lines) -> Iterator[tuple[int, tuple[Signature, int]]]:
         """By a line's position, its first signature and where that starts."""

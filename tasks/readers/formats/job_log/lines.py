@@ -16,6 +16,7 @@ Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 _TERMINAL_CODES = re.compile(rb"\x1b\[[\d;?]{0,20}[A-Za-z]")
+_DURATION = r"^(?:(?:(?P<h>\d+)(?::|h ?))?(?P<m>\d+)(?::|m ?))?(?P<s>[\d.]+)(?: ?s)?$"
 _NUMBER = r"^\d{1,15}(?:\.\d*)?(?:[eE][-+]?\d\d?)?$"
 
 
@@ -76,7 +77,7 @@ def numbers_in(texts: pa.Array) -> Floats:
 
 
 def seconds_in(texts: pa.Array) -> Floats:
-    """Of `1:02:03.5`, `02:03` or plain seconds."""
-    parts = groups_in(pc.replace_substring(texts, ",", "."), r"^(?:(?:(?P<h>\d+):)?(?P<m>\d+):)?(?P<s>[\d.]+)$")
+    """Of `1:02:03.5`, `1h 2m 3s`, `02:03` or plain seconds."""
+    parts = groups_in(pc.replace_substring(texts, ",", "."), _DURATION)
     hours, minutes, seconds = (numbers_in(parts[name]) for name in "hms")
     return np.nan_to_num(hours) * 3600 + np.nan_to_num(minutes) * 60 + seconds

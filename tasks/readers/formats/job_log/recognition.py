@@ -11,6 +11,7 @@ from ...search import Searchable
 from . import trainer
 from .lines import Lines
 from .pytorch_lines import TIMEOUT_MARKERS
+from .signatures import LAUNCHERS
 
 
 def _compiled(signs: Mapping[str, str]) -> dict[str, re.Pattern[str]]:
@@ -34,7 +35,8 @@ _STEP_SIGNS = _compiled(
         "batch/s": r"(?<=\dbatch/s)[\],]",
         "s/batch": r"(?<=\ds/batch)[\],]",
         "step/s": r"(?<=\dstep/s)[\],]",
-        "s/step": r"(?<=\ds/step)[\],]",
+        "s/step": r"(?<=\ds/step)(?:[\],]| - )",
+        "ms/step - ": "",
         "  max mem: ": r"\d",
         "{'loss': ": r"'?\d[^\n]{0,300}'epoch': ",
         "{'train_runtime': ": r"'?\d",
@@ -50,9 +52,13 @@ _FRAME = r'File (?!"<stdin)[^\n,]{0,400}, line \d|\.py\S{0,20}:\S{0,20}\d'
 _ENDING_SIGNS = _compiled(
     {
         "Traceback (most recent call last)": rf"(?s:.{{0,2000}}?)(?:{_FRAME})",
-        " CANCELLED AT ": r"[\dT:-]+ ",
+        " CANCELLED ": r"(?:AT [\dT:-]+ |DUE TO [A-Z ]+\*\*\*)",
         "slurmstepd": r"(?:-\S+)?: error: ",
-        "srun: error: ": r"\S+: task",
+        "srun: error: ": r"(?:\S+: task|Node failure on )",
+        ": line ": rf"\d+: (?: *\d+ (?:Killed|Segm|Aborted|Bus error)|{LAUNCHERS}: command not|syntax error near)",
+        "HYDRA_FULL_ERROR=1 for": "",
+        "ExecuteUserScriptError:": r"\s",
+        " died from signal ": r"\d",
         " oom_kill event": "",
         "Sender: LSF System": "",
         "job killed ": r"(?:after reaching LSF|by owner)",

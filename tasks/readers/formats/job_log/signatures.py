@@ -34,6 +34,7 @@ def _killed_by(signal: str, number: int, words: str, role: Role) -> Signature:
     """How shells, launchers and Python say that a signal ended a process."""
     patterns = (
         rf"(?:exitcode *: |return code =? ?|(?:exit|with) code:? )-{number}\b",
+        rf"(?:with exit code|ExitCode) {128 + number}\b",
         rf"(?:died from|exited on|Caught|KILLED BY) (?:signal|SIGNAL:) {number}\b",
         rf"(?:terminated with signal |died with <Signals\.){signal}",
         rf"(?:line \d+: +\d+|tasks? [\d,-]+:|killed by signal:|Signal:|Fatal Python error:) {words}",
@@ -42,28 +43,35 @@ def _killed_by(signal: str, number: int, words: str, role: Role) -> Signature:
     return Signature("|".join(patterns), role, "crash", signal)
 
 
-_SLURM = r"\*\*\* (?:JOB|STEP) [\w.+]+ (?:ON \S+ )?CANCELLED AT [^*]*"
+_SLURM = r"\*\*\* (?:JOB|STEP) [\w.+]+ (?:ON \S+ )?CANCELLED [^*]*"
+
+LAUNCHERS = r"(?:python[\d.]*|torchrun|accelerate|deepspeed|srun|mpirun|mpiexec)"
 
 _SCHEDULERS = (
     # The daemon's own log has these lines for every job of a node.
     _any(Role.HARMLESS, None, r"slurmstepd\[\d+\]: ", r"^\[[\dT:.-]+\] \[\d+\.\w+\] "),
     _any(Role.SCHEDULER, "node_failure", rf"{_SLURM}DUE TO NODE FAILURE", r"srun: error: Node failure on "),
-    _any(Role.SCHEDULER, "time_limit", rf"{_SLURM}DUE TO TIME LIMIT", r"PBS: job killed: (?:walltime|cput) "),
-    _any(Role.SCHEDULER, "preempted", rf"{_SLURM}DUE TO (?:PREEMPTION|JOB REQUEUE)"),
+    _any(
+        Role.SCHEDULER,
+        "time_limit",
+        rf"{_SLURM}DUE TO TIME LIMIT|exceeded its time limit and its allocation",
+        r"PBS: job killed: (?:walltime|cput) |: this job is timed-out|MaxRuntimeExceeded - ",
+    ),
+    _any(Role.SCHEDULER, "preempted", rf"{_SLURM}DUE TO (?:PREEMPTION|JOB REQUEUE)|: this job is preempted"),
     _any(
         Role.SCHEDULER,
         "host_out_of_memory",
         r"Detected \d+ oom[-_]kill event",
         r"tasks? [\d,-]+: Out Of Memory",
         r"Exceeded job memory limit\s*$|exceeded (?:virtual )?memory limit \(",
-        r"PBS: job killed: [pv]?mem ",
+        r"PBS: job killed: [pv]?mem |Cgroup mem\w* limit exceeded|has exceeded memory allocation on node",
         r"Reason: +OOMKilled",
     ),
     _any(Role.SIGNAL, None, rf"{_SLURM}DUE TO TASK FAILURE"),
-    _any(Role.SCHEDULER, "cancelled", r"\*\*\* JOB \w+ (?:ON \S+ )?CANCELLED AT ", rf"{_SLURM}DUE to SIGNAL"),
+    _any(Role.SCHEDULER, "cancelled", r"\*\*\* JOB \w+ (?:ON \S+ )?CANCELLED ", rf"{_SLURM}DUE to SIGNAL"),
     _any(Role.SIGNAL, None, _SLURM),
-    _any(Role.SUMMARY, "host_out_of_memory", r"^TERM_(?:MEMLIMIT|SWAP): "),
-    _any(Role.SUMMARY, "time_limit", r"^TERM_(?:RUNLIMIT|CPULIMIT|DEADLINE|WINDOW): "),
+    _any(Role.SUMMARY, "host_out_of_memory", r"^TERM_(?:MEMLIMIT|SWAP): |^State ?: OUT_OF_MEMORY"),
+    _any(Role.SUMMARY, "time_limit", r"^TERM_(?:RUNLIMIT|CPULIMIT|DEADLINE|WINDOW): |^State ?: TIMEOUT"),
     _any(Role.SUMMARY, "preempted", r"^TERM_(?:PREEMPT|REQUEUE_\w+): "),
     _any(Role.SUMMARY, "cancelled", r"^TERM_(?:FORCE_)?(?:OWNER|ADMIN): "),
 )
@@ -89,12 +97,13 @@ _GPU_FAULTS = (
 _TIMEOUTS = _any(
     Role.TIMEOUT,
     "hang",
-    r"Watchdog caught collective operation timeout|watchdog got stuck for|Heartbeat monitor timed out",
+    r"[Cc]aught collective operation timeout|watchdog got stuck for|Heartbeat monitor timed out",
     r"Received a (?:global )?(?:dump signal|timeout)|Observed flight recorder dump signal",
     r"Timed out (?:waiting \d+ms for|after \d+ seconds waiting for clients|initializing process group)",
     r"Error: (?:The client socket has timed out|Socket Timeout|wait timeout after)",
     r"got error: (?:wait|Socket) [Tt]imeout",
     r"RendezvousTimeoutError|failed to pass monitoredBarrier|Barrier timed out|: Test timeout ",
+    r"Termination timeout for `.*` of \d+ seconds exceeded",
 )
 
 _SIGNALS = (
@@ -103,6 +112,7 @@ _SIGNALS = (
         "cancelled",
         r"KeyboardInterrupt(?::|, attempting|\s*$)",
         r"Received (?:Signals\.SIG(?:INT|HUP)|[12]) death signal|Process \d+ got signal: [12]\b",
+        r"srun: (?:sending Ctrl-C|forcing job termination)",
     ),
     _any(
         Role.SIGNAL,
@@ -124,9 +134,12 @@ _ENDS = (
         Role.DONE,
         "completed",
         r"[Tt]raining (?:is |has )?(?:[Cc]ompleted?|[Ff]inished|[Dd]one)\b|Finished [Tt]raining|Training time:? \d+:",
-        r"Process \d+ exits successfully|^Successfully completed\.|Avg bus bandwidth",
+        r"Process \d+ exits successfully|^Successfully completed\.|Avg bus bandwidth|Reporting training SUCCESS",
     ),
 )
+
+_NAN = r"(?:nans?|inf|infinite|non-finite|not finite)"
+_COMPUTED = r"(?:loss|grad|output|logits|activation|detected|diverged)"  # A NaN in the data is a program's error.
 
 _ERRORS = (
     _any(
@@ -146,11 +159,13 @@ _ERRORS = (
         "host_out_of_memory",
         r"\b(?:_Array)?MemoryError(?::|\s*$)|\[Errno 12\] |std::bad_alloc|DefaultCPUAllocator: (?:can't|not enough)",
         r"node running low on memory|out of shared memory|insufficient shared memory \(shm\)",
+        r"RayOutOfMemoryError|Error: .*Cannot allocate memory",
     ),
     _any(
         Role.ERROR,
         "gpu_out_of_memory",
-        r"(?:CUDA|HIP|Cuda|cuda)(?: runtime)?(?: error| failure)?[ :(\d)'\[\]]+out of memory|OutOfMemoryError: ",
+        r"(?:CUDA|HIP|Cuda|cuda|[NX]PU|MPS backend)(?: runtime)?(?: error| failure)?[ :(\d)'\[\]]+out of memory",
+        r"OutOfMemoryError: ",
         r"CUDA failure \S+ 'out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory",
         r"(?:BLAS|CUDNN|CUSOLVER|CUSPARSE)_STATUS_ALLOC_FAILED|Failed to CUDA calloc",
         r"RESOURCE_EXHAUSTED: (?:Out of memory|.*allocat)|ResourceExhaustedError: |OOM when allocating tensor",
@@ -160,17 +175,22 @@ _ERRORS = (
         Role.ERROR,
         "storage_error",
         r"No space left on device|(?i:disk quota exceeded)|Stale (?:NFS )?file handle",
-        r"(?:Error|error): .*(?:Input/output error|Read-only file system)|Not enough disk space|\[Errno (?:107|108)\] ",
+        r"(?:Error|error): .*(?:Input/output error|Read-only file system)",
+        r"Not enough disk space|\[Errno (?:107|108|121)\] ",
         r"PytorchStreamWriter failed writing|unexpected pos \d+ vs \d+",
     ),
-    _any(Role.FATAL, "numerics", r"[Ll]oss is -?(?:nan|inf), stopping training"),
+    _any(
+        Role.FATAL,
+        "numerics",
+        rf"(?i:(?:loss (?:is|was|became) -?{_NAN}|{_NAN} (?:in )?loss)\b.*\b(?:stopping|ending|aborting|exiting))",
+        r"Invalid loss, terminating training",
+    ),
     _any(
         Role.ERROR,
         "numerics",
         r"found (?:NaN|Inf) in local|Unexpected result (?:-?(?:nan|inf)|\S+ \(message)",
         r"loss scale already at minimum|Minimum loss scale reached|FloatingPointError|returned nan values in its",
-        r"(?:Error|Exception): .*(?i:(?:loss|grad\w*)\b.*\b(?:nan|non-finite|not finite)\b)",
-        r"(?:Error|Exception): .*(?i:\b(?:nan|non-finite)\b.*(?:loss|grad))",
+        rf"(?:Error|Exception):.*(?i:{_COMPUTED}.*\b{_NAN}\b|\b{_NAN}\b.*{_COMPUTED})",
     ),
     _any(
         Role.LOCAL,
@@ -195,6 +215,7 @@ _ERRORS = (
         "program_error",
         r"\.py: error: |: error: (?:unrecognized arguments|the following arguments are required|argument -)",
         r"python[\d.]*: (?:can't open file|No module named)|execve\(\): .*No such file|FATAL Flags parsing error",
+        rf"line \d+: (?:{LAUNCHERS}: command not found|syntax error)",
         r"Duplicate GPU detected|terminated with exception: (?:CUDA|HIP) error",
     ),
     _any(
@@ -203,7 +224,12 @@ _ERRORS = (
         r"(?:CUDA|HIP|Cuda) (?:error|failure)\b.*(?:illegal|device-side assert|invalid device|misaligned|no kernel)",
         r"Assertion `.*` failed\.|Memory access fault by GPU|Error: .*(?:[Aa]ddress already in use|EADDRINUSE)",
     ),
-    _any(Role.HANDLED, "program_error", r"line \d+: \S+ (?:command not found|No such file or directory)"),
+    _any(
+        Role.HANDLED,
+        "program_error",
+        r"line \d+: \S+ (?:command not found|No such file or directory)",
+        r"Set the environment variable HYDRA_FULL_ERROR=1",  # Hydra prints some errors with no traceback.
+    ),
 )
 
 _ECHOES = (
@@ -223,6 +249,9 @@ _ECHOES = (
         r"CalledProcessError: .*(?:python|deepspeed|torchrun)",
         r"Exited with exit code [1-9]|exited with non-zero status|ProcessExitedException: ",
         r"Child process with PID \d+ terminated|Task \S+ heartbeat timeout",
+        r"Horovod (?:has been shut down|detected that one)|MPI_ABORT was invoked|rank \d+ exited with code [1-9]",
+        r"JAX distributed service detected fatal errors|Some NCCL operations have failed or timed out",
+        r"ExecuteUserScriptError|Reporting training FAILURE|to finish\.\.\. \(failed [1-9]",
     ),
     _any(
         Role.SYMPTOM,

@@ -5,9 +5,11 @@ A pattern's named groups are those of `STEP_GROUPS`, and these:
     series           tells apart the counters that one format shows, of which one counts steps
     rate             steps a second
     elapsed_ms       as `elapsed`
+    some_time        a time that is `elapsed` if it keeps rising, and is otherwise left alone
     time_ms          the line's time, since 1970
     count            as `step`, but it may count samples
     bar_count        a bar's exact counter, beside a `step` that is rounded
+    whole_seconds, epoch_seconds, samples   Keras's: a rounded `seconds`, an epoch's time, and the size of the data
     tokens_per_process_second   tokens a second that may be one rank's or the job's
 """
 
@@ -72,7 +74,21 @@ _OTHER_WORK = (
     r"|\bepochs?:? +\d+%"  # A bar of whole epochs.
 )
 _EPOCH = r"(?i)epoch['\"]?[\s:=#\[(]*(?P<epoch>\d+)"
+_YOLO_EPOCH = r"^ *(?P<epoch>\d+)/\d+ +[\d.]+G "
 _LOSS = r"(?i)(?:loss|ppl|reward)\D{0,20}\d+\.\d"
+_STEP = "(?:step|batch|iter|iteration|it)"
+_STEP_TIME = rf"(?:\bdt|(?:step|iter|iteration|batch)[ _]time|time(?:/|[ _]per[ _]){_STEP})"
+_LOOP_DETAILS = (
+    _EPOCH,
+    rf"(?i){_STEP_TIME}{_IS}(?P<milliseconds>{_NUMBER}) ?ms",
+    rf"(?i)(?:ms/{_STEP}|{_STEP_TIME}(?:_ms| ?\(ms\))){_IS}(?P<milliseconds>{_NUMBER})",
+    rf"(?i)(?P<milliseconds>{_NUMBER}) ?ms(?:/{_STEP}\b| \|.*tok(?:ens)?/s)",
+    rf"(?i){_STEP_TIME}{_IS}(?P<seconds>{_NUMBER}) ?s",
+    rf"(?i)(?P<seconds>{_NUMBER}) ?s(?:ecs?)?/{_STEP}\b",
+    rf"(?i)\b(?:s|secs?)(?:/|_per_){_STEP}{_IS}(?P<seconds>{_NUMBER})",
+    rf"(?i)\b{_STEP}s?(?:/|_per_)s(?:ec)?['\"]?[:=] ?(?P<rate>{_NUMBER})",
+    rf"(?i)(?:elapsed(?:[ _]time)?|\btime){_IS}(?P<some_time>\d+:\d\d:[\d.]+|(?:\d+h ?)?(?:\d+m ?)?[\d.]+ ?s)",
+)
 
 BARE_BAR = StepFormat(
     "Hugging Face Trainer",
@@ -80,6 +96,13 @@ BARE_BAR = StepFormat(
     only=r"^(?:[^a-zA-Z|]|\[\w+\]|\d[TZ]|<std\w+>|^[\w.-]+\d: )*\d+%\|",
     may_start_over=True,
     is_bar=True,
+)
+KERAS = StepFormat(
+    "Keras",
+    r"(?P<step>\d+)/(?P<series>(?P<total>\d+)) (?:\[=+\] -|(?:━)+|-) (?P<epoch_seconds>\d+)s (?:- )?"
+    r"(?:(?P<milliseconds>\d+)ms|(?P<whole_seconds>\d+)s)/step - .*loss: "
+    r"|^Epoch (?P<epoch>\d+)/\d+\s*$|^Train on (?P<samples>\d+) samples",
+    speeds=(),
 )
 # These time nothing, but show that training went on.
 LOSS_LINES = StepFormat(
@@ -133,28 +156,30 @@ LOOSE_FORMATS = (
     StepFormat(
         "a progress bar",
         BAR,
-        only=r"(?i)^[^|]*\b(?:train|training|epoch|steps?|iter|iterations?)\b|loss",
+        only=r"(?i)^[^|]*\b(?:train|training|epoch|steps?|iter|iterations?)\b|loss|" + _YOLO_EPOCH,
         unless=_OTHER_WORK,
-        details=(_EPOCH,),
+        details=(_EPOCH, _YOLO_EPOCH),
         may_start_over=True,
         is_bar=True,
     ),
     BARE_BAR,
+    KERAS,
     StepFormat(
         "a plain loop",
-        r"(?i)(?:^|[^a-z_/-]|global_|train_|num_)(?P<series>step|iter|iteration|itr|it|batch|update)s?['\"]?[\s:=#\[(]*"
+        r"(?i)(?:^|[^a-z_/-]|global_|train_|num_|current_|step/max_)(?P<series>step|iter|iteration|itr|it|batch|update)"
+        r"s?['\"]?[\s:=#\[(']*"
         r"(?P<step>\d+(?:,\d\d\d)*)(?: */ *(?P<total>\d+(?:,\d\d\d)*))?(?:[^\w.]|\.\s|$)",
         only=_LOSS,
         unless=r"(?i)%\||\bbest\b|(?:total|max|warmup) steps"
         r"|^[^=]*\b(?:val|valid|validation|test|eval[a-z]*)\b\W.*(?:step|iter|batch)",
-        details=(
-            _EPOCH,
-            rf"(?i)(?:\bdt|(?:step|iter|iteration|batch)[ _]time){_IS}(?P<milliseconds>{_NUMBER}) ?ms",
-            rf"(?i)ms/(?:step|batch|iter|it){_IS}(?P<milliseconds>{_NUMBER})",
-            rf"(?i)(?P<milliseconds>{_NUMBER}) ?ms(?:/(?:step|batch|iter|it)\b| \|.*tok(?:ens)?/s)",
-            rf"(?i)(?:\bdt|(?:step|iter|iteration)[ _]time){_IS}(?P<seconds>{_NUMBER}) ?s",
-            rf"(?i)(?P<seconds>{_NUMBER}) ?s(?:ec)?/(?:step|batch|iter|it)\b",
-        ),
+        details=_LOOP_DETAILS,
+        may_start_over=True,
+    ),
+    StepFormat(
+        "a plain loop",
+        r"(?P<step>\d+)/ *(?P<total>\d+) batches\b",
+        only=_LOSS,
+        details=_LOOP_DETAILS,
         may_start_over=True,
     ),
     LOSS_LINES,

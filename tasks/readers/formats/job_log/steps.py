@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ....log_patterns import StepPattern, any_of
 from .clocks import Clock, clock_of, stamps_in
 from .lines import Floats, Integers, Lines, Mask, groups_in, numbers_in, seconds_in
-from .step_formats import BARE_BAR, EXACT_FORMATS, LOOSE_FORMATS, LOSS_LINES, StepFormat
+from .step_formats import BARE_BAR, EXACT_FORMATS, KERAS, LOOSE_FORMATS, LOSS_LINES, StepFormat
 from .step_times import After, StepLines, StepTimes
 
 # Each time that this many lines have been kept, half as many of the rest are. That bounds time and memory, and loses
@@ -23,6 +23,7 @@ _KEPT_STEP_LINES = 100_000
 _KEPT_LOOSE_LINES = 10_000  # of bars and plain loops, which print far more often and cost more to read
 _SPEED_LINES = 50  # of each block, which is plenty for a median
 _MOST_SERIES = 16  # Only the commonest counters of a format are timed.
+_DURATIONS = ("elapsed", "some_time")
 _LARGEST_STEP = 1e12
 _LATEST_MS = 4.1e12  # the year 2100
 
@@ -72,7 +73,7 @@ class _FormatLines:
             ]
             figures["series"] = np.array(numbers)[names.indices.to_numpy()]
         figures |= {
-            name: seconds_in(texts) if name == "elapsed" else numbers_in(texts) for name, texts in groups.items()
+            name: seconds_in(texts) if name in _DURATIONS else numbers_in(texts) for name, texts in groups.items()
         }
         for name, values in figures.items():
             self._figures[name].append(values)
@@ -85,9 +86,13 @@ class _FormatLines:
     def times(self, zone: tzinfo) -> StepTimes | None:
         """To be called once: it frees what it has gathered."""
         stated = _Figures({name: np.concatenate(self._figures.pop(name)) for name in [*self._figures]})
+        if self.format is KERAS:
+            stated |= _keras_figures(stated)
         with np.errstate(divide="ignore"):
             seconds = _first_known(stated["seconds"], stated["milliseconds"] / 1000, 1 / stated["rate"])
-        clock = clock_of(pa.Table.from_batches(self._stamps), zone) if self._stamps else _stated_clock(stated)
+        clock = clock_of(pa.Table.from_batches(self._stamps), zone) if self._stamps else None
+        if not clock or np.isnan(clock.seconds).all():
+            clock = _stated_clock(stated)
         step = _steps(self.format, stated, seconds, clock.seconds)
         epoch, total = (np.where(stated[name] < 1e9, stated[name], np.nan) for name in ("epoch", "total"))
         lines = StepLines(
@@ -184,7 +189,28 @@ def _stated_clock(stated: _Figures) -> Clock:
     if "time_ms" in stated:
         return Clock(np.where(stated["time_ms"] < _LATEST_MS, stated["time_ms"], np.nan) / 1000, True, True)
     seconds = _first_known(stated["elapsed"], stated["elapsed_ms"] / 1000)
+    if _keeps_rising(stated["some_time"]):
+        seconds = stated["some_time"]
     return Clock(seconds, False, bool(np.any(seconds % 1 > 0)))
+
+
+def _keeps_rising(times: Floats) -> bool:
+    """As does the time since the job's or the epoch's start, but not that of a step or of the latest few."""
+    times = times[~np.isnan(times)]
+    changes = np.diff(times)
+    return len(times) > 2 and (changes > 0).sum() >= 4 * (changes < 0).sum() and times.max() > 2 * times[0]
+
+
+def _keras_figures(stated: _Figures) -> dict[str, Floats]:
+    """Keras states the epoch on a line of its own. Where it says that it trains on samples, its "step" is a sample."""
+    step, rounded = stated["step"], stated["whole_seconds"]
+    latest_heading = np.maximum.accumulate(np.where(np.isnan(stated["epoch"]), 0, np.arange(len(step))))
+    mean = stated["epoch_seconds"] / step.clip(1)
+    return {
+        "step": np.where(np.isnan(stated["samples"]).all(), step, np.nan),
+        "epoch": stated["epoch"][latest_heading] - 1,
+        "seconds": np.where((step == stated["total"]) & (np.abs(mean - rounded) <= 0.5), mean, np.nan),
+    }
 
 
 def _steps(step_format: StepFormat, stated: _Figures, seconds: Floats, clock: Floats) -> Floats:

@@ -11,19 +11,25 @@ _NOT_RAISED = re.compile("Exception ignored |Error in atexit")
 _BY_HYDRA = "Error executing job with overrides"  # It cuts the outer frames off the traceback that follows.
 _WHILE_HANDLING = "During handling of the above exception"
 FRAME = r'File "[^"]*", line \d+|\.py:\d+ in '  # The second is how the package rich draws one.
+_USUAL_NAME = rf"(?:{_NAME_ENDS})\)?(?::|\s*$)"
+# Such as `zipfile.BadZipFile` or `socket.gaierror`. It counts only as the end of a traceback.
+_OTHER_NAME = r"(?:^|\]: )(?:[a-z_]\w*\.)+(?P<name>[A-Z][a-z]\w+|[a-z]*error|timeout)(?:: |\s*$)"
 PATTERNS = [
     re.escape(_HEADER),
     _NOT_RAISED.pattern,
     _BY_HYDRA,
     _WHILE_HANDLING,
     FRAME,
-    rf"(?:{_NAME_ENDS})\)?(?::|\s*$)",
+    _USUAL_NAME,
+    _OTHER_NAME,
 ]
 
 _EXCEPTION = re.compile(
     rf"(?<![\w.'\"])(?<!raise )(?<!except )(?:\w{{1,40}}\.){{0,12}}((?:_?[A-Z][A-Za-z\d]{{0,50}})?(?:{_NAME_ENDS}))"
     r"(?:\(\w{1,60}\))?(?::(?!:)|\s*$)"
 )
+_NAME_END = re.compile(_NAME_ENDS)
+_OTHER_EXCEPTION = re.compile(_OTHER_NAME)
 _LABELS = re.compile(r"(?: *\d+: |\[[\w,@./-]+\](?:<std\w+>)?:? ?|\([^)]*pid=[^)]*\) |[\w.-]*\d[\w.:-]*:? ){0,4}")
 _WRITER = re.compile(r"^ *\d+: |^\[\w+,\d+\]|\[(?:rank|default)\d+\]|pid=\d+")
 _FRAME_BYTES = 1000
@@ -83,13 +89,19 @@ class Tracebacks:
             self._without_frames.add(writer)
             if not traceback or traceback.fate == Fate.CAUGHT:
                 self._open[writer] = _Traceback(position)
-        elif found := _EXCEPTION.search(line):
+        elif found := _exception_in(line) or (traceback and _OTHER_EXCEPTION.search(line)):
             if traceback:
                 del self._open[writer]
                 return Raised(found[1], traceback.fate or Fate.UNKNOWN, traceback.is_chained)
             if found[1].endswith(("Error", "Exception")) and found[1] != "Error":
                 return Raised(found[1], Fate.UNKNOWN) if _LABELS.fullmatch(line, 0, found.start()) else None
         return None
+
+
+def _exception_in(line: str) -> re.Match[str] | None:
+    """The whole pattern is slow, so it is tried only from the first word that may be a name."""
+    name_end = _NAME_END.search(line)
+    return _EXCEPTION.search(line, line.rfind(" ", 0, name_end.start()) + 1) if name_end else None
 
 
 def _fate_by_first_frame(frame: str) -> Fate:

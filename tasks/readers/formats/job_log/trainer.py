@@ -34,7 +34,7 @@ def is_state(head: Head) -> bool:
 
 def steps_in_state(content: Content) -> tuple[int, float] | None:
     """Their number and their whole time. A checkpoint's state has no time."""
-    state = content.json(_State, re.sub(r"-?\b(?:NaN|Infinity)\b", "null", content.text))
+    state = content.json(_State, re.sub("NaN|Infinity|-Infinity", "null", content.text))
     summary = next((entry for entry in reversed(state.log_history) if entry.train_runtime), None)
     losses = [entry.loss for entry in state.log_history if entry.loss is not None]
     if not summary or not 0 < state.global_step < 1e12 or not 0 < summary.train_runtime < 1e9:

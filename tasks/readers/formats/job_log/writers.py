@@ -11,20 +11,23 @@ from .pytorch_lines import global_rank_in
 
 _HOST = r"(?<![\w.-])(?P<host>[A-Za-z0-9][\w.-]{0,100})"
 _TASK_LABEL = re.compile(r" *(\d{1,7}): |\[[\w@.-]{1,100},(\d{1,7})\]<std")  # srun's and mpirun's
-_NAMING_LINES = [
-    re.compile(pattern)
-    for pattern in (
-        rf"{_HOST}:(?P<pid>\d{{1,9}}):\d{{1,9}} \[(?P<device>\d{{1,3}})\] .{{0,300}}NCCL WARN",
-        rf"srun: error: {_HOST}: task(?: (?P<task>\d{{1,7}}):|s )",
-        rf"{_HOST}: Test (?:CUDA|HIP|NCCL) failure",
-        rf"\[{_HOST}:\d+ *:\d+:\d+\] Caught signal",
-        rf"process rank (?P<task>\d{{1,7}}) with PID \d+ on node {_HOST}",
-        rf"Rank (?P<rank>\d{{1,7}}), node {_HOST}, device",
+# Each is tried only on a line that holds its marker, since looking for a host's name is slow.
+_NAMING_LINES = {
+    marker: re.compile(pattern)
+    for marker, pattern in {
+        "NCCL WARN": rf"{_HOST}:(?P<pid>\d{{1,9}}):\d{{1,9}} \[(?P<device>\d{{1,3}})\] .{{0,300}}NCCL WARN",
+        "Node failure": rf"srun: error: Node failure on {_HOST}\s*$",
+        "srun": rf"srun: error: {_HOST}: task(?: (?P<task>\d{{1,7}}):|s )",
+        ": Test ": rf"{_HOST}: Test (?:CUDA|HIP|NCCL) failure",
+        "Caught signal": rf"\[{_HOST}:\d+ *:\d+:\d+\] Caught signal",
+        "on node": rf"process rank (?P<rank>\d{{1,7}}) with PID \d+ on node {_HOST}",
+        " died from": rf"{_HOST}: rank (?P<task>\d{{1,7}}) died from",
+        ", node ": rf"Rank (?P<rank>\d{{1,7}}), node {_HOST}, device",
         # pdsh, which DeepSpeed launches with, starts each line with its host.
-        r"^(?!(?:rank|task|step|epoch|cuda|device|process|python)[_-]?\d|gpu\d:)"
+        ": ": r"^(?!(?:rank|task|step|epoch|cuda|device|process|python)[_-]?\d|gpu\d:)"
         r"(?P<host>[a-z][a-z.-]*+\d[a-z\d.-]*+): ",
-    )
-]
+    }.items()
+}
 # torchrun lists each failed rank in a few lines, of which the exit code is the last.
 LISTED_FAILURE = r"\b(host|rank) {6}: (\S+)"
 _LISTED_FAILURE = re.compile(LISTED_FAILURE)
@@ -45,7 +48,7 @@ class Writers:
         self._seen: set[Writer] = set()
 
     def follow(self, line: str) -> None:
-        if listed := _LISTED_FAILURE.search(line):
+        if "      : " in line and (listed := _LISTED_FAILURE.search(line)):
             self._listed[_task_of(line)][listed[1]] = listed[2]
 
     def of(self, line: str, start: int) -> Writer:
@@ -54,7 +57,8 @@ class Writers:
         if _LISTED_EXIT in line:
             named = self._listed.pop(task, {})
         else:
-            found = next(filter(None, (pattern.search(line) for pattern in _NAMING_LINES)), None)
+            tries = (pattern.search(line) for marker, pattern in _NAMING_LINES.items() if marker in line)
+            found = next(filter(None, tries), None)
             named = found.groupdict() if found else {}
         numbers = {name: int(text) for name, text in named.items() if name != "host" and _is_number(text)}
         rank, task = numbers.get("rank", global_rank_in(line[: start + 1])), numbers.get("task", task)
