@@ -5,6 +5,7 @@ Their patterns are RE2's, whose time grows only with the length of a line. A wro
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -71,7 +72,12 @@ class LogPatterns:
 
 def any_of(patterns: list[str]) -> str:
     """One pattern for all. Groups lose their names, since two may not share one."""
-    return "|".join(f"(?:{_GROUP_NAME.sub('(?:', pattern)})" for pattern in patterns)
+    return "|".join(map(_as_unnamed_group, patterns))
+
+
+@lru_cache(maxsize=512)  # Every log asks for the same ones.
+def _as_unnamed_group(pattern: str) -> str:
+    return f"(?:{_GROUP_NAME.sub('(?:', pattern)})"
 
 
 _GROUP_NAME = re.compile(r"(?<!\\)\(\?P?<\w+>")

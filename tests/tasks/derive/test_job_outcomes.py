@@ -59,7 +59,8 @@ ENDINGS = {
         "=>> PBS: job killed: mem 9000kb exceeded limit 8000kb\n",
     ],
     "storage_error": [
-        caught("OSError: [Errno 122] Disk quota exceeded") + WHILE_HANDLING + traceback_lines("ValueError: no file")
+        traceback_lines("SafetensorError: Error while serializing: I/O error: Bad address"),
+        caught("OSError: [Errno 122] Disk quota exceeded") + WHILE_HANDLING + traceback_lines("ValueError: no file"),
     ],
     "numerics": [
         traceback_lines("AssertionError: Rank 3: found NaN in local grad norm", 3),
@@ -74,6 +75,8 @@ ENDINGS = {
         caught(BUG) + WHILE_HANDLING + traceback_lines("KeyboardInterrupt"),
         "Error executing job with overrides: []\n" + caught(BUG) + CHATTER,
         STEPS + caught(BUG) + "Done.\n",
+        traceback_lines("SafetensorError: Error while serializing: I/O error: Permission denied"),
+        traceback_lines(BUG).partition("\n")[2],
         traceback_lines("zipfile.BadZipFile: no archive") + CHATTER,
         traceback_lines("ValueError: the column `age` holds NaN"),
         "/var/spool/job7/slurm_script: line 9: torchrun: command not found\n" + CHATTER,
@@ -82,6 +85,8 @@ ENDINGS = {
     "crash": [
         caught("ImportError: optional") + torchrun_lines(1, "gpu-01", -11),
         torchrun_lines(1, "gpu-01", -9),
+        "(Worker pid=7) *** SIGSEGV received at time=1790992800 on cpu 3 ***\n",
+        "  rank      : 1 (local_rank: 1)\n  exitcode  : -11 (pid: 4000)\n",
         "srun: error: gpu-02: task 3: Exited with exit code 139\n",
         "srun: error: gpu-02: task 3: Killed\n" + timeout_line(1),
     ],
@@ -99,7 +104,11 @@ ENDINGS = {
         "TERM_RUNLIMIT: job killed after reaching LSF run time limit.\n" + megatron_lines([9000] * 200),
     ],
     "preempted": [bar_lines([5], 10, 2) + slurm_line("PREEMPTION")],
-    "cancelled": [STEPS + slurm_line(), traceback_lines("KeyboardInterrupt") + traceback_lines("NameError: exit")],
+    "cancelled": [
+        "=>> PBS: job killed: ncpus 9.5 exceeded limit 8\n",
+        STEPS + slurm_line(),
+        traceback_lines("KeyboardInterrupt") + traceback_lines("NameError: exit"),
+    ],
     "completed": [
         STEPS + "Training complete\n" + caught(BUG),
         STEPS + FINISHED + torchrun_lines(1, "gpu-01", -11),

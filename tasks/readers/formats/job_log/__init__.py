@@ -44,9 +44,12 @@ def read(content: Content, given: LogPatterns = LogPatterns()) -> Reading:  # no
         found, earlier_steps = lines.matching(telling), steps.line_count
         is_step = ~found.match(not_steps)
         others = found[~is_step]
-        nccl.scan(others.matching(nccl_lines.PATTERN))
+        is_nccl = others.match(nccl_lines.PATTERN)
+        nccl.scan(others[is_nccl])
+        is_event = ~is_nccl
+        is_event[is_nccl] = others[is_nccl].match(events.pattern)
         is_step[~is_step] = others.match(steps.pattern)  # A message may be glued to the end of a bar.
-        event_lines = others.matching(events.pattern)
+        event_lines = others[is_event]
         step_positions = steps.scan(found[is_step])
         events.scan(event_lines, earlier_steps + step_positions.searchsorted(event_lines.positions))
 

@@ -43,7 +43,7 @@ _STEP_SIGNS = _compiled(
     }
 )
 _LOSS = re.compile(r"oss\D{0,20}\d+\.\d")
-_COUNTER = re.compile(r"(?i)(?:step|it|iter|iteration|itr|batch|update|epoch|train)s?\W{1,12}\d")
+_COUNTER = re.compile(r"(?i)(?:step|it|iter|iteration|itr|batch|update|epoch|train)s?\W{1,12}\d|\d\] ?\[ *\d+/")
 _LEAST_STEP_LINES = 3
 _MOST_TRIES = 200
 
@@ -52,6 +52,12 @@ _FRAME = r'File (?!"<stdin)[^\n,]{0,400}, line \d|\.py\S{0,20}:\S{0,20}\d'
 _ENDING_SIGNS = _compiled(
     {
         "Traceback (most recent call last)": rf"(?s:.{{0,2000}}?)(?:{_FRAME})",
+        '", line ': r'(?<!<stdin>", line )\d+, in \S+\n(?:.*\n){0,3}.{0,60}[a-z]Error: ',  # a traceback's end alone
+        "]: RuntimeError: ": r"(?<=\d\]: RuntimeError: )",
+        "RuntimeError: ": r"(?:DataLoader worker \(pid\S* \d|NCCL (?:error|communicator))",
+        "exitcode  : ": r"-?\d+ \(pid: \d",
+        " received at time=": r"\d",
+        ": this job is ": r"(?:timed-out|preempted)\.$",
         " CANCELLED ": r"(?:AT [\dT:-]+ |DUE TO [A-Z ]+\*\*\*)",
         "slurmstepd": r"(?:-\S+)?: error: ",
         "srun: error: ": r"(?:\S+: task|Node failure on )",

@@ -36,7 +36,7 @@ def _killed_by(signal: str, number: int, words: str, role: Role) -> Signature:
         rf"(?:exitcode *: |return code =? ?|(?:exit|with) code:? )-{number}\b",
         rf"(?:with exit code|ExitCode) {128 + number}\b",
         rf"(?:died from|exited on|Caught|KILLED BY) (?:signal|SIGNAL:) {number}\b",
-        rf"(?:terminated with signal |died with <Signals\.){signal}",
+        rf"(?:terminated with signal |died with <Signals\.){signal}|\*\*\* {signal} received at",
         rf"(?:line \d+: +\d+|tasks? [\d,-]+:|killed by signal:|Signal:|Fatal Python error:) {words}",
         rf"^{words}(?: +\(core dumped\))?\s*$",
     )
@@ -68,7 +68,13 @@ _SCHEDULERS = (
         r"Reason: +OOMKilled",
     ),
     _any(Role.SIGNAL, None, rf"{_SLURM}DUE TO TASK FAILURE"),
-    _any(Role.SCHEDULER, "cancelled", r"\*\*\* JOB \w+ (?:ON \S+ )?CANCELLED ", rf"{_SLURM}DUE to SIGNAL"),
+    _any(
+        Role.SCHEDULER,
+        "cancelled",
+        r"\*\*\* JOB \w+ (?:ON \S+ )?CANCELLED ",
+        rf"{_SLURM}DUE to SIGNAL",
+        r"PBS: job killed: \w+ .*exceeded limit",
+    ),
     _any(Role.SIGNAL, None, _SLURM),
     _any(Role.SUMMARY, "host_out_of_memory", r"^TERM_(?:MEMLIMIT|SWAP): |^State ?: OUT_OF_MEMORY"),
     _any(Role.SUMMARY, "time_limit", r"^TERM_(?:RUNLIMIT|CPULIMIT|DEADLINE|WINDOW): |^State ?: TIMEOUT"),
@@ -112,7 +118,7 @@ _SIGNALS = (
         "cancelled",
         r"KeyboardInterrupt(?::|, attempting|\s*$)",
         r"Received (?:Signals\.SIG(?:INT|HUP)|[12]) death signal|Process \d+ got signal: [12]\b",
-        r"srun: (?:sending Ctrl-C|forcing job termination)",
+        r"Main process received SIGINT|srun: (?:sending Ctrl-C|forcing job termination)",
     ),
     _any(
         Role.SIGNAL,
@@ -168,9 +174,11 @@ _ERRORS = (
         r"OutOfMemoryError: ",
         r"CUDA failure \S+ 'out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory",
         r"(?:BLAS|CUDNN|CUSOLVER|CUSPARSE)_STATUS_ALLOC_FAILED|Failed to CUDA calloc",
+        r"handle: the resource allocation failed",
         r"RESOURCE_EXHAUSTED: (?:Out of memory|.*allocat)|ResourceExhaustedError: |OOM when allocating tensor",
         r"No available memory for the cache blocks|Free memory on device .* is less than desired",
     ),
+    _any(Role.ERROR, "program_error", r"while serializing: .*(?:No such file|Permission denied|Is a directory)"),
     _any(
         Role.ERROR,
         "storage_error",
@@ -178,6 +186,7 @@ _ERRORS = (
         r"(?:Error|error): .*(?:Input/output error|Read-only file system)",
         r"Not enough disk space|\[Errno (?:107|108|121)\] ",
         r"PytorchStreamWriter failed writing|unexpected pos \d+ vs \d+",
+        r"Error while serializing: (?:IoError|I/O error)",
     ),
     _any(
         Role.FATAL,

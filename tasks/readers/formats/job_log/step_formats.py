@@ -73,11 +73,12 @@ _OTHER_WORK = (
     r"|render|saving|captur|cach|extract|preprocess)[a-z]*|map|filter)\b"
     r"|\bepochs?:? +\d+%"  # A bar of whole epochs.
 )
+_EVALUATES = r"(?i)\b(?:val|valid|test|eval)\b.*\]"
 _EPOCH = r"(?i)epoch['\"]?[\s:=#\[(]*(?P<epoch>\d+)"
 _YOLO_EPOCH = r"^ *(?P<epoch>\d+)/\d+ +[\d.]+G "
 _LOSS = r"(?i)(?:loss|ppl|reward)\D{0,20}\d+\.\d"
 _STEP = "(?:step|batch|iter|iteration|it)"
-_STEP_TIME = rf"(?:\bdt|(?:step|iter|iteration|batch)[ _]time|time(?:/|[ _]per[ _]){_STEP})"
+_STEP_TIME = rf"(?:\bdt|(?:step|iter|iteration|batch)[ _](?:time|cost)|time(?:/|[ _]per[ _]){_STEP})"
 _LOOP_DETAILS = (
     _EPOCH,
     rf"(?i){_STEP_TIME}{_IS}(?P<milliseconds>{_NUMBER}) ?ms",
@@ -87,6 +88,7 @@ _LOOP_DETAILS = (
     rf"(?i)(?P<seconds>{_NUMBER}) ?s(?:ecs?)?/{_STEP}\b",
     rf"(?i)\b(?:s|secs?)(?:/|_per_){_STEP}{_IS}(?P<seconds>{_NUMBER})",
     rf"(?i)\b{_STEP}s?(?:/|_per_)s(?:ec)?['\"]?[:=] ?(?P<rate>{_NUMBER})",
+    rf"(?i)(?P<rate>{_NUMBER}) ?{_STEP}s?/s(?:ec)?\b",
     rf"(?i)(?:elapsed(?:[ _]time)?|\btime){_IS}(?P<some_time>\d+:\d\d:[\d.]+|(?:\d+h ?)?(?:\d+m ?)?[\d.]+ ?s)",
 )
 
@@ -141,7 +143,7 @@ EXACT_FORMATS = (
         "torchvision",  # and the loggers of timm, Swin and OpenMMLab
         r"(?:Epoch|Train)(?:\(train\))?:? *\[? *(?P<epoch>\d+)(?:/\d+)?\]?\s*\[ *(?P<step>\d+)/ *(?P<total>\d+)[^\]]*\]"
         rf".*?\s[Tt]ime:? +(?P<seconds>{_NUMBER})(?:s,| +\(|,? +data)",
-        unless=r"(?i)\b(?:val|valid|test|eval)\b.*\]",
+        unless=_EVALUATES,
     ),
     StepFormat(
         "Detectron2",  # and OpenMMLab's, where it counts no epochs
@@ -164,6 +166,7 @@ LOOSE_FORMATS = (
     ),
     BARE_BAR,
     KERAS,
+    StepFormat("LitGPT", r"\biter \d+ step (?P<step>\d+)", only=_LOSS),  # Its `iter time` is a micro-batch's.
     StepFormat(
         "a plain loop",
         r"(?i)(?:^|[^a-z_/-]|global_|train_|num_|current_|step/max_)(?P<series>step|iter|iteration|itr|it|batch|update)"
@@ -180,6 +183,14 @@ LOOSE_FORMATS = (
         r"(?P<step>\d+)/ *(?P<total>\d+) batches\b",
         only=_LOSS,
         details=_LOOP_DETAILS,
+        may_start_over=True,
+    ),
+    StepFormat(
+        "a plain loop",
+        r"\[ *(?P<epoch>\d+)(?:/\d+)?\] ?\[ *(?P<step>\d+)/ *(?P<total>\d+)\]",
+        only=_LOSS,
+        unless=_EVALUATES,
+        details=_LOOP_DETAILS[1:],
         may_start_over=True,
     ),
     LOSS_LINES,
