@@ -6,7 +6,7 @@ COPY pyproject.toml setup.py uv.lock README.md __init__.py ./
 COPY flows flows
 COPY tasks tasks
 COPY schemas schemas
-# For gs:// and az:// sources: --build-arg EXTRAS="--extra gcs --extra azure"
+# For gs:// and az:// sources, and Delta tables: --build-arg EXTRAS="--extra gcs --extra azure --extra delta"
 ARG EXTRAS=""
 RUN UV_PROJECT_ENVIRONMENT=/opt/fleetprof uv sync --frozen --no-dev --no-editable $EXTRAS
 

@@ -307,6 +307,10 @@ class Metrics(Section):
     file: Place | None = None
 
 
+class Delta(Section):
+    path: Place | None = None
+
+
 class Fleet(Section):
     dataset: Place
     sources: Annotated[list[SourceSection], Field(min_length=1)]
@@ -326,6 +330,7 @@ class Fleet(Section):
     report: Report = Report()
     alerts: Alerts = Alerts()
     metrics: Metrics = Metrics()
+    delta: Delta = Delta()
 
     def request(self, command: str) -> Request:
         access = Access(
@@ -349,6 +354,7 @@ class Fleet(Section):
             cluster=ClusterSettings(**dict(self.cluster)),
             lock_wait_seconds=self.storage.lock_wait_seconds,
             report=locate(self.report.out) if self.report.out else None,
+            delta=locate(self.delta.path) if self.delta.path else None,
             report_days=self.report.days,
             export_command=tuple(shlex.split(self.export.nsys_rep or "")),
             retention_days=self.retention.days,

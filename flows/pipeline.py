@@ -29,6 +29,7 @@ from ..tasks.extract.distribute import let_settle, read_files
 from ..tasks.extract.record import Recorded, record
 from ..tasks.extract.selection import Discovered, Selection
 from ..tasks.extract.settings import ReadSettings
+from ..tasks.serve.delta import update_delta
 from ..tasks.serve.endings import job_endings
 from ..tasks.serve.page.deliver import closing_words, deliver_page
 from ..tasks.serve.resolving import carried_over
@@ -130,6 +131,9 @@ def derive(run: Run, recorded: Recorded, retention: Retention) -> Published:
     if dataset.manifest.has_orphans or run.request.command in ("forget", "repair"):
         dataset.sweep()
     log_run(dataset, run.record, "ok" if summary.is_complete else "incomplete", summary.failure, summary.sources)
+    lake = update_delta(dataset, run.request.delta, is_configured=run.request.rules is not None)
+    summary.errors = [*summary.errors, *lake.errors]
+    summary.warnings += lake.warnings
     is_success = summary.is_complete and run.request.is_whole_fleet
     dataset.commit(open_run=None, last_success=time.time() if is_success else dataset.manifest.last_success)
     return published

@@ -11,6 +11,7 @@ from ..tasks.dates import DateRange
 from ..tasks.errors import UsageError
 from ..tasks.labels import Given, checked
 from ..tasks.options import Rules
+from ..tasks.serve.delta import check_place
 from ..tasks.sources.sources import Source
 from ..tasks.storage.backend import Access
 from ..tasks.storage.location import Location, locate, refuse_credentials
@@ -38,6 +39,7 @@ class Request:
     repair: bool = False
     lock_wait_seconds: float = 90  # longer than a dead writer's lease
     report: Location | None = None
+    delta: Location | None = None
     report_days: int = 90
     export_command: tuple[str, ...] = ()
     retention_days: int | None = None
@@ -75,6 +77,10 @@ def request_for(command: str, options: Options, client: Any = None) -> Request:
     )
     if inside := next((source for source in request.sources if source.location.is_within(request.dataset)), None):
         raise UsageError(f"the source {inside.location} is the dataset or inside it: give --out a place of its own")
+    if request.dataset != configured.dataset:  # A trial elsewhere must not claim the fleet's Delta tables.
+        request = replace(request, delta=None)
+    if request.delta:
+        check_place(request.delta, [source.location for source in request.sources])
     return request
 
 

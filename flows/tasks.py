@@ -93,7 +93,7 @@ def derive(run: Run, recorded: Recorded, retention: Retention) -> Published:
     _roll_back_if_retried(run)
     published = pipeline.derive(run, recorded, retention)
     strict_failure = run.summary.strict_failure if published.failures else None
-    return _outcome(published, published.counts, next(iter(published.errors), strict_failure))
+    return _outcome(published, published.counts, next(iter(run.summary.errors), strict_failure))
 
 
 @task(task_run_name="report", **_SETTINGS)

@@ -19,7 +19,7 @@ from support.shared import FIXTURES, ROOT
 from support.simulator import Job
 from support.simulator_traces import BASE_NS, kineto_traces
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("examples/*.md")]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("examples/*.md")]
 RUN_ELSEWHERE = ("queries.md", "adding-a-reader.md")  # by tests/examples
 # Local files for the manual's names, so that no command reaches a server.
 STAND_INS = {

@@ -89,20 +89,23 @@ def ddl(
     drop: Annotated[
         bool, typer.Option("--replace", help="Drop each table's definition first, as an upgrade needs.")
     ] = False,
+    delta: Annotated[bool, typer.Option("--delta", help="Define them over the dataset's Delta tables.")] = False,
     s3_endpoint: S3Endpoint = None,
     config: ConfigFile = None,
 ) -> None:
     """Print the definitions of the tables and views for a BI engine."""
     from ...schemas.ddl import DIALECTS
-    from ...tasks.serve.query.definitions import script, write_duckdb
-    from ..request import existing_store
+    from ...tasks.serve.query.definitions import script_for, write_duckdb
+    from ...tasks.storage.store import open_store
+    from ..request import existing_store, settings_of
 
     if dialect not in DIALECTS:
         raise UsageError(f"--dialect must be one of {', '.join(DIALECTS)}")
     if out is None:
-        print(script(str(locate(dataset)), dialect, drop))
+        store = open_store(locate(dataset), settings_of(config, s3_endpoint)[0])
+        print(script_for(store, dialect, drop, delta, warn=lambda text: print(printable(text), file=sys.stderr)))
     elif dialect != "duckdb" or "://" in out:
         raise UsageError("--out writes a local DuckDB file; for another dialect, redirect the script")
     else:
-        write_duckdb(existing_store(dataset, config, s3_endpoint), Path(out))
+        write_duckdb(existing_store(dataset, config, s3_endpoint), Path(out), delta)
         print(f"Wrote {printable(out)}")

@@ -21,8 +21,8 @@ from .process_groups import unique_group_names
 
 Row = dict[str, Any]
 
-SKEW = replace(RANK_SKEW, name="unprofiled_skew")
-VARIANCE = replace(ALLREDUCE_VARIANCE, name="sampled_variance")
+SKEW = replace(RANK_SKEW, name="unprofiled_skew", is_internal=True)
+VARIANCE = replace(ALLREDUCE_VARIANCE, name="sampled_variance", is_internal=True)
 _LEAST_CALLS = 8
 _DUMP_NS = 50_000_000  # NCCL Inspector writes thousands of lines in this time
 _CLOCK_ERROR_NS = 50_000_000  # well above that of clocks which NTP keeps

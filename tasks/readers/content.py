@@ -46,13 +46,6 @@ def decode(data: bytes) -> str:
     return text
 
 
-def count_lines(text: str) -> int:
-    """Its line ends. NumPy counts bytes several times as fast as `str.count` does."""
-    if len(text) < _INFLATE_STEP or not text.isascii():
-        return text.count("\n")
-    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
-
-
 def refuse_deep_json(data: bytes, limits: Limits) -> None:
     """Refuse JSON that nests past the limit, before a decoder recurses into it."""
     if b"\\" in data:

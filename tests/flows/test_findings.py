@@ -1,7 +1,5 @@
 """Findings can be listed and resolved."""
 
-
-
 import fleetprof as library
 from fleetprof.tasks.serve.listing import host_list
 from fleetprof.tasks.sources.sources import expand_nodes

@@ -43,8 +43,10 @@ def open_database(
 ) -> duckdb.DuckDBPyConnection:
     """The `needed` tables and views. With `dates`, no other partition is even listed. Model tables have no dates."""
     manifest, names = read_manifest(store)[0], _with_inputs(needed)
-    late = [own for own in _LATER_THAN_FORMAT_1 if manifest.format_version == 1 and names & _FINDING_TABLES]
-    names |= {name for own in late for name in own.inputs}
+    late = [
+        derivation for derivation in _LATER_THAN_FORMAT_1 if manifest.format_version == 1 and names & _FINDING_TABLES
+    ]
+    names |= {name for derivation in late for name in derivation.inputs}
     tables = [table for table in TABLES.values() if table.name in names]
     listed = _list_files(store, tables, dates, since or date.min, until or date.max)
     database = connect(None if store.location.is_local else _REMOTE_THREADS)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from fleetprof.schemas import tables
 from fleetprof.schemas.common import RUN_ID
 from fleetprof.schemas.declare import Table
 from fleetprof.tasks.derive import registry
@@ -38,6 +39,10 @@ def test_a_wrong_declaration_says_what_is_wrong(changes, complaint):
     assert SOUND in registry.checked([*registry.DERIVATIONS, SOUND])
     with pytest.raises(PipelineError, match=complaint):
         registry.checked([replace(SOUND, **changes), *registry.DERIVATIONS])
+
+
+def test_no_table_is_published_without_its_entry_in_the_dictionary():
+    assert registry.TABLES.keys() == tables.TABLES.keys()
 
 
 def test_a_plugin_with_a_mistyped_input_stops_the_command(tmp_path):

@@ -15,13 +15,16 @@ _RUNS_TO_ACT = 3
 # A hang has a finding of its own, and a node's fault is not the job's.
 _OF_THE_JOB = tuple(name for name in FAILURES if name not in ("hang", "gpu_fault", "node_failure"))
 _REASONS = {
-    "network_error": ("with a network error", "Look for a link or a switch that its nodes share."),
-    "gpu_out_of_memory": ("out of GPU memory", "Lower its batch size or sequence length, or recompute activations."),
-    "host_out_of_memory": ("out of host memory", "Ask the scheduler for more memory, or use fewer loader workers."),
-    "storage_error": ("with a storage error", "Check the quota and the health of the file system that it uses."),
-    "numerics": ("on a NaN or an overflow", "Check its learning rate, its precision and its data."),
-    "program_error": ("with an error in its program", "Fix that before it is submitted again."),
-    "crash": ("in a crash", "Run it with core dumps, or under `compute-sanitizer`."),
+    "network_error": ("failed with a network error", "Look for a link or a switch that its nodes share."),
+    "gpu_out_of_memory": (
+        "ran out of GPU memory",
+        "Lower its batch size or sequence length, or recompute activations.",
+    ),
+    "host_out_of_memory": ("ran out of host memory", "Ask the scheduler for more memory, or use fewer loader workers."),
+    "storage_error": ("failed with a storage error", "Check the quota and the health of the file system that it uses."),
+    "numerics": ("failed on a NaN or an overflow", "Check its learning rate, its precision and its data."),
+    "program_error": ("failed with an error in its program", "Fix that before it is submitted again."),
+    "crash": ("crashed", "Run it with core dumps, or under `compute-sanitizer`."),
 }
 
 _ENDINGS = f"""
@@ -49,9 +52,9 @@ class FailingJob(Detector):
         outcome, _, error_type = (same.last.detail or "").partition(" ")
         reason = _REASONS[outcome][0] + (f" ({error_type})" if error_type else "")
         others = len(episode.symptoms) - len(same.symptoms)
-        more = f", and in {counted(others, 'more run')} for other reasons" if others else ""
+        more = f", and failed in {counted(others, 'more run')} for other reasons" if others else ""
         runs = counted(len(same.symptoms), "run")
-        return f"Job {job_title(episode.first.subject)} failed {reason} in {runs}, {same.period}{more}."
+        return f"Job {job_title(episode.first.subject)} {reason} in {runs}, {same.period}{more}."
 
     def action(self, episode: Episode) -> str:
         advice = _REASONS[(_commonest(episode).last.detail or "").partition(" ")[0]][1]

@@ -1,11 +1,13 @@
 """vLLM's layerwise profile: GPU time by module, for a prefill step and decode steps, as a log or as JSON."""
 
 import re
+from datetime import tzinfo
 from statistics import median
 
 from .....schemas.models import MODEL_TENSORS
 from ...content import Content, Head
 from ...contract import About, Capture, Reader, Reading, Shard
+from ...placement import zone_note
 from ...tensors import Tensor, decode_step_bytes, tensor_table
 from .export import read_export
 from .facts import step_tables
@@ -44,7 +46,7 @@ def _read(content: Content) -> Reading:
         profile, problems = read_export(content)
         profiles, layout = [profile] if profile.steps else [], "JSON export"
     else:
-        log = Log(content.text)
+        log = Log(content.text, content.timezone)
         profiles, problems, layout = log.profiles, log.problems, "log"
     if not profiles:
         return Reading([], problems or [_CSV_ONLY if _is_csv(content.head) else _NO_ROWS])
@@ -52,13 +54,14 @@ def _read(content: Content) -> Reading:
     if len(captures) > 1:
         for number, capture in enumerate(captures, 1):
             capture.about.name = f"profile-{number}"
-    return Reading(captures, problems, [f"vLLM layerwise {layout}, times in µs", *_notes(profiles, captures)])
+    notes = _notes(profiles, captures, content.timezone)
+    return Reading(captures, problems, [f"vLLM layerwise {layout}, times in µs", *notes])
 
 
-def _notes(profiles: list[Profile], captures: list[Capture]) -> list[str]:
+def _notes(profiles: list[Profile], captures: list[Capture], zone: tzinfo) -> list[str]:
     notes = ["copies and memsets are in `module_times`, and not among the kernels"]
     if any(profile.captured_at for profile in profiles):
-        notes.append("the profiler's time stamp has no zone, and is taken as UTC")
+        notes.append(zone_note(zone))
     if not all(MODEL_TENSORS.name in capture.tables for capture in captures):
         notes.append("no weights were read: they need a model table, taken with `--enforce-eager`")
     if any(capture.about.weight_bytes for capture in captures):

@@ -2,10 +2,11 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, tzinfo
 from operator import itemgetter
 
 from ....display import counted
+from ...placement import in_utc
 from .tree import SETTINGS, Node, Profile, Step, Tree
 
 # Narrow columns cut the headings too: `pct_cuda_...`.
@@ -79,7 +80,8 @@ class _Table:
 class Log:
     """One pass over the lines. A log holds several profiles if the script ran several times."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, zone: tzinfo) -> None:
+        self._zone = zone
         self.profiles: list[Profile] = []
         self.problems: list[str] = []
         self._profile = Profile()
@@ -115,7 +117,7 @@ class Log:
             self._profile.settings = _settings(line) | self._profile.settings
         elif self._profile.captured_at is None and not self._table and (stamp := _PROFILER_STAMP.search(line)):
             with suppress(ValueError):
-                self._profile.captured_at = datetime.fromisoformat(stamp[1]).replace(tzinfo=UTC)
+                self._profile.captured_at = in_utc(datetime.fromisoformat(stamp[1]), self._zone)
 
     def _open_table(self, line: str, margin: int, number: int) -> None:
         self._close_table()
