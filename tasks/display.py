@@ -9,7 +9,7 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 # Names that any job's files and folders may have.
 _TELLS_NOTHING = re.compile(
     r"(?:(?:runs?|jobs?|train(?:ing)?|main|logs?|out(?:puts?)?|results?|reports?|files|traces?|prof(?:iles?|iler)?|dumps?"
-    r"|(?:py)?torch|nsys|ncu|nccl|slurm|wandb|tb|tensorboard|rank)(?:[-_. ]|$))+",
+    r"|(?:py)?torch|nsys|ncu|nccl|slurm|wandb|tb|tensorboard|rank|err(?:ors?)?|std(?:out|err)|\d+)(?:[-_. ]|$))+",
     re.IGNORECASE,
 )
 

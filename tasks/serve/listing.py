@@ -66,9 +66,9 @@ def cost_in_words(finding: Finding) -> str:
     if hours := finding["lost_gpu_hours"]:
         whose = f", which names {finding['owner']} as the owner" if finding["owner"] else ""
         return f"It has cost {_figure(hours)} GPU-hours in the jobs timed by the {finding['cost_basis']}{whose}."
-    return (
-        f"It costs {_figure(rate)} GPU-hours for each hour that the job runs." if (rate := finding["lost_gpus"]) else ""
-    )
+    if finding["is_open"] and (rate := finding["lost_gpus"]):
+        return f"It costs {_figure(rate)} GPU-hours for each hour that the job runs."
+    return ""
 
 
 def finding_lines(findings: Sequence[Finding], limit: int | None, today: date) -> Iterator[str]:

@@ -59,8 +59,7 @@ def findings_of(database: Database) -> dict[str, Row]:
     for finding_id, finding in findings.items():
         runs = with_parts(evidence[finding_id], "run_id", symptoms=by("run_id", symptoms[finding_id]))
         finding.update(
-            # A rate is what the fault costs while it lasts.
-            cost=cost_in_words(finding) if finding["is_open"] or finding["lost_gpu_hours"] else "",
+            cost=cost_in_words(finding),
             evidence=list(runs.values()),
             latest_value=runs.get(finding["latest_run_id"], {}).get("value"),
             chart=charts.regression_chart(days[finding_id], finding["baseline"]),

@@ -24,7 +24,7 @@ from .views import VIEWS
 
 Row = dict[str, Any]
 
-_FINDING_TABLES = {"findings", "finding_runs", "symptoms"}
+_FINDING_TABLES = {"findings", "finding_runs", "symptoms", "passed_checks"}
 _LATER_THAN_FORMAT_1 = [
     derivation
     for derivation in DERIVATIONS
