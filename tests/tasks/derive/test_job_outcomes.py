@@ -119,6 +119,7 @@ ENDINGS = {
         STEPS,
         traceback_lines(BUG) + STEPS,
         caught(OOM) + STEPS,
+        STEPS + "terminate called without an active exception\nException ignored in: <worker>\n" + caught(BUG),
         traceback_lines("UnknownError: Horovod has been shut down."),
         traceback_lines(PEER_GONE, 1) + slurm_line(what="STEP 4812345.0"),
         STEPS + 'if "CUDA out of memory" in str(error):\n+ grep "No space left on device" log\n',
@@ -152,6 +153,7 @@ def test_the_outcome(outcome, log):
         (HOSTS + slurm_line("NODE FAILURE"), (None, None)),
         ("srun: error: Node failure on gpu-03\n" + slurm_line("NODE FAILURE"), (None, "gpu-03")),
         ("mpirun noticed that process rank 5 with PID 9 on node gpu-03 exited on signal 11\n", (5, "gpu-03")),
+        ("ERROR:Unexpected result nan on rank 6 at iteration #9\n", (6, None)),
         (f"bert-worker-0: {ECC}\n", (None, None)),
         # srun's label counts nodes where torchrun starts the ranks.
         (f"{HOSTS}1: {timeout_line(2)}3: {OOM}\n", (None, None)),

@@ -83,10 +83,11 @@ def test_a_frameworks_steps_whether_one_rank_prints_them_or_two(framework):
         (log_of("step {step} loss 2.50 time 12.5s"), None),
         (bar_lines([300], 900, 0.5, "   3/99   7.5G   0.91   640: "), 0.5),
         (keras_log("80/80 ━━━━━━ 44s 500ms/step") + "9/9 ━━━━━━ 1s 90ms/step - loss: 2.50\n", 0.5),
+        (megatron_lines([9000, 4000, 500]), 0.5),
         (keras_log("80/80 [======] - 112s 1s/step"), 1.4),
         ("Train on 8000 samples\n" + keras_log("8000/8000 [======] - 16s 2ms/step"), None),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_only_a_time_that_is_surely_a_training_steps_is_taken(log, seconds):
     assert step_seconds(log) == (seconds and pytest.approx(seconds, rel=0.01))

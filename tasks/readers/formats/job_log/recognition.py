@@ -56,6 +56,7 @@ _ENDING_SIGNS = _compiled(
         "]: RuntimeError: ": r"(?<=\d\]: RuntimeError: )",
         "RuntimeError: ": r"(?:DataLoader worker \(pid\S* \d|NCCL (?:error|communicator))",
         "exitcode  : ": r"-?\d+ \(pid: \d",
+        "Unexpected result ": r"\S+ (?:on rank \d|\(message=)",
         " received at time=": r"\d",
         ": this job is ": r"(?:timed-out|preempted)\.$",
         " CANCELLED ": r"(?:AT [\dT:-]+ |DUE TO [A-Z ]+\*\*\*)",

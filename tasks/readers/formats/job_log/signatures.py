@@ -191,7 +191,7 @@ _ERRORS = (
     _any(
         Role.FATAL,
         "numerics",
-        rf"(?i:(?:loss (?:is|was|became) -?{_NAN}|{_NAN} (?:in )?loss)\b.*\b(?:stopping|ending|aborting|exiting))",
+        rf"(?i:(?:loss (?:is|was|became) -?{_NAN}|{_NAN} (?:\w+ in |in )?loss)\b.*\b(?:stopp|end|abort|exit)ing)",
         r"Invalid loss, terminating training",
     ),
     _any(
@@ -271,7 +271,7 @@ _ECHOES = (
     _any(
         Role.SYMPTOM,
         "crash",
-        r"terminate called (?:after throwing|without an active)|DataLoader worker .* exited unexpectedly",
+        r"terminate called after throwing|DataLoader worker .* exited unexpectedly",
         r"BrokenProcessPool: |The actor died unexpectedly|double free or corruption|free\(\): invalid pointer",
     ),
 )

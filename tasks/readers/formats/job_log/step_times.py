@@ -120,7 +120,9 @@ class StepTimes:
     def usual_seconds(self) -> float | None:
         """The median of all but the first, which is warm-up."""
         _, seconds, step_counts = self.timed
-        if len(seconds) > 2:
+        if len(seconds) == 3:  # One of the two may hold an evaluation, which their mean would count.
+            return float(seconds[1:].min())
+        if len(seconds) > 3:
             return float(np.median(seconds[1:]))
         return float(seconds[-1]) if self.timed and step_counts[-1] >= _MANY_STEPS else None
 
