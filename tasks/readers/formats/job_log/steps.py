@@ -24,6 +24,7 @@ _KEPT_LOOSE_LINES = 10_000  # of bars and plain loops, which print far more ofte
 _SPEED_LINES = 50  # of each block, which is plenty for a median
 _MOST_SERIES = 16  # Only the commonest counters of a format are timed.
 _DURATIONS = ("elapsed", "some_time")
+_RISES_PER_FALL = 4  # An elapsed time falls only when an epoch begins, and a step's time every other line.
 _LARGEST_STEP = 1e12
 _LATEST_MS = 4.1e12  # the year 2100
 
@@ -197,8 +198,8 @@ def _stated_clock(stated: _Figures) -> Clock:
 def _keeps_rising(times: Floats) -> bool:
     """As does the time since the job's or the epoch's start, but not that of a step or of the latest few."""
     times = times[~np.isnan(times)]
-    changes = np.diff(times)
-    return len(times) > 2 and (changes > 0).sum() >= 4 * (changes < 0).sum() and times.max() > 2 * times[0]
+    rises, falls = (np.diff(times) > 0).sum(), (np.diff(times) < 0).sum()
+    return bool(rises > 1 and rises >= _RISES_PER_FALL * falls and times.max() > 2 * times[0])
 
 
 def _keras_figures(stated: _Figures) -> dict[str, Floats]:
