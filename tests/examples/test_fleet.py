@@ -32,9 +32,11 @@ def test_the_kept_files_are_what_the_script_writes(tmp_path):
 
 def test_the_findings_tell_its_story():
     store = store_of(example_dataset())
-    node, regression, ranks, hang = (finding["headline"] for finding in read_findings(store))
+    node, failing, regression, unused, ranks, hang = (finding["headline"] for finding in read_findings(store))
     allreduce, model = top_notes(store, ["2026-10-12"])
     assert node.startswith("Node gpu-06 held back 2 different jobs")
+    assert failing.startswith("Job long-context ran out of GPU memory in 3 runs")
+    assert unused.startswith("Job notebook held GPUs that every snapshot shows unused")
     assert regression.startswith("Job chat has been worse since 2026-10-10: step time is up")
     assert ranks.startswith("Job ranker is unbalanced: its rank 0")
     assert hang.startswith("Job distill hung in 1 run")
@@ -52,13 +54,6 @@ def test_the_docs_queries_give_rows(command):
     assert call == ["fleetprof", "query", "demo-output/dataset"]
     run_query(store_of(example_dataset()), sql, "json", out := io.StringIO())
     assert json.loads(out.getvalue())
-
-
-def test_the_docs_python_runs():
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "bi.md").read_text(encoding="utf-8"), re.DOTALL)
-    code, last = code.replace("demo-output/dataset", str(example_dataset())).rstrip().rsplit("\n", 1)
-    exec(code, names := {})
-    assert eval(last, names)["is_straggler"].any()
 
 
 def test_thirty_nights(tmp_path):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from datetime import UTC, datetime
 
 import pyarrow.dataset
 import pytest
@@ -35,10 +36,11 @@ def failed(tasks):
 
 
 def test_backfill_from_s3_to_s3(tmp_path, s3, prefect_env):
-    upload(f"{s3}/in/2026-03-01/train/node_1/p.csv", by_process([1000, 1000]))
-    upload(f"{s3}/in/2026-03-01/train/node_2/p.csv", by_process([1000, 1600]))
-    upload(f"{s3}/in/2026-03-01/tiny.safetensors", weights())
-    upload(f"{s3}/in/2026-03-01/notes.txt", "no report")
+    today = f"{s3}/in/{datetime.now(UTC):%F}"  # A backfill announces only recent findings.
+    upload(f"{today}/train/node_1/p.csv", by_process([1000, 1000]))
+    upload(f"{today}/train/node_2/p.csv", by_process([1000, 1600]))
+    upload(f"{today}/tiny.safetensors", weights())
+    upload(f"{today}/notes.txt", "no report")
     printed = fleetprof("backfill", f"{s3}/in", "--out", f"{s3}/out", "--workers", 2, env=prefect_env).stdout
     assert "4 files: 3 ok, 1 unrecognized" in printed
     assert "node_2" in printed.partition("Findings")[2]

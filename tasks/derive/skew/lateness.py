@@ -19,7 +19,7 @@ _SLOW_BY_ITSELF = 1.25  # A lasting delay of so many thresholds is too long to c
 _NOISE_REACH = 2  # standard errors
 _STRAY_CALLS, _STRAY_CALL_SHARE = 2, 0.01  # The edges of two captures of the same steps differ by so many calls.
 
-_TOO_SHORT = Veto("the capture is too short to tell this from chance: capture three steps or more")
+_TOO_SHORT = Veto("the capture is too short to tell this from chance: capture four steps or more")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _veto_on_naming(rank: Lateness, has_sends: bool) -> Veto | None:
     # Wait can be counted twice, be hidden behind compute, or pass for transfer. The rank's delay cannot.
     if comparison.delay_ns < SIZEABLE * threshold_ns:
         if steps == 1:
-            return Veto("one step does not show whether it was late by itself: capture three or more")
+            return Veto("one step does not show whether it was late by itself: capture four or more")
         return Veto("it was itself held up in communication, or its peers' wait cost them nothing", clears=True)
     if not rank.lasting_ns:
         return _why_delay_does_not_last(rank)

@@ -196,7 +196,7 @@ def _veto_on_naming(rank: _Rank) -> Veto | None:
     if row["steps"] > 2 and _rests_on_one_launch(rank):
         return ONE_PAUSE
     if row["steps"] <= 1 and (row["shortness"] or 0) > _SHORTER:
-        return Veto("it captured less than its peers, and perhaps no whole step: capture three steps or more")
+        return Veto("it captured less than its peers, and perhaps no whole step: capture four steps or more")
     if _may_be_chance(rank):
         return Veto("a summary cannot tell this gap from uneven steps or pauses: capture a timeline")
     if comparison.is_slow and comparison.is_slow_in_some_launches_only:

@@ -194,6 +194,7 @@ def test_new_labels_patterns_and_thresholds_read_no_source_and_rewrite_only_thei
         "runs",
         "node_health",
         "passed_checks",
+        "allreduce_losses",
     }
     assert rewritten(labels={"site": "a"}) & {"reports", "run_labels", "kernel_stats"} == {"reports", "run_labels"}
     assert "kernel_stats" in rewritten(request={"rules": Rules(patterns=(KernelPattern("^sim_", "attention"),))})

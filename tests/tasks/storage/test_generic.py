@@ -78,7 +78,7 @@ def test_ingest_reads_each_file_once_and_again_when_it_changes(tmp_path, root, s
     assert downloads_of_an_ingest() == 0
     put(root / "p/run=b/x.csv", summary(3000), "2026-03-02T11:00")  # of the same size
     assert downloads_of_an_ingest() == 1
-    assert select(out, runs)[-1] == ("2026-03-02", 320_000)
+    assert select(out, runs)[-1] == ("2026-03-02", 220_000 + 320_000)  # The overwritten report stays.
 
 
 def test_inspect_takes_labels_from_a_sidecar_on_the_server(root, server):

@@ -118,6 +118,7 @@ def test_evidence_about_one_node_is_one_finding_and_the_scheduler_prices_it():
         "slowdown_reasons": "power brake",
     }
     record = day | {
+        "allocation_id": "70_7",
         "scheduler_id": "70_7",
         "raw_id": "77",
         "started_at": datetime(2026, 1, 1, tzinfo=UTC),
