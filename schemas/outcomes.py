@@ -28,6 +28,7 @@ class Role(StrEnum):
     SUMMARY = "summary"  # its report afterwards, which may stand before the job's output
     FINISH = "finish"  # a framework says that training is over
     DONE = "done"  # words that scripts also print after a failure
+    START = "start"  # a launcher or a framework begins, perhaps anew. It is not stored
     HARMLESS = "harmless"  # it only looks like one of the others, and is not stored
 
 

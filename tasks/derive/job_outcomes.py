@@ -25,6 +25,7 @@ _FEW_STEPS = 1  # A peer can finish the step that it was in.
 _BUFFERED_STEPS = 100  # about as many short lines as a process holds back, and prints as it dies
 _GRACE_NS = 5 * 60 * 10**9  # Schedulers let a job run on for a minute or two after they tell it to stop.
 _LAST_LINES = 40  # room for a launcher's or a batch script's closing words
+_LAST_LINES_OF_COMPLAINT = 5  # With no exception, an error is often one that a script prints and goes on from.
 _MANY_PEERS = 3  # Fewer may all have been killed before they could print the same error.
 
 _ERRORS = (Role.FATAL, Role.ERROR)
@@ -146,7 +147,8 @@ def ending_of(events: Sequence[Event], places: Places, stepping_logs: set[str]) 
     was_stopped = any(event.role in (*_VERDICTS, Role.SIGNAL) for event in remaining)
 
     def is_last_word(event: Event) -> bool:
-        is_at_end = event.lines_after <= _LAST_LINES and event.steps_after <= _FEW_STEPS
+        room = _LAST_LINES_OF_COMPLAINT if event.role == Role.HANDLED and not event.error_type else _LAST_LINES
+        is_at_end = event.lines_after <= room and event.steps_after <= _FEW_STEPS
         was_over = any(end.report_id == event.report_id and end.line_number < event.line_number for end in finishes)
         return is_at_end and not (was_stopped or was_over) and stepping_logs <= {event.report_id}
 

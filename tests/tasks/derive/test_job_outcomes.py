@@ -1,5 +1,6 @@
 """How simulated jobs ended, from their logs."""
 
+import json
 import random
 from datetime import UTC, datetime, timedelta
 
@@ -30,6 +31,7 @@ BUG = "KeyError: 'labels'"
 COMPLETION = "gpu-01:4000:4090 [0] net_ib.cc:1 NCCL WARN NET/IB: Got completion from peer 10.0.0.2<9> with status=12\n"
 OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=4812345.0. Some of the step tasks were killed.\n"
 FINISHED = "[after training is done] datetime: 2026-10-03 02:10:00\n"
+BANNER = "W1003 02:40:00.1 77 run.py:793] Setting OMP_NUM_THREADS environment variable for each process\n"
 CHATTER = "loading a shard\n" * 60
 WHILE_HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
 
@@ -51,12 +53,15 @@ ENDINGS = {
         caught("RuntimeError: CUDA error: out of memory") + traceback_lines("RuntimeError: the engine did not start"),
         traceback_lines(OOM, 1) + slurm_line("TIME LIMIT"),
         STEPS + FINISHED + traceback_lines(OOM),
+        traceback_lines(OOM) + BANNER + traceback_lines("FileNotFoundError: no checkpoint to evaluate"),
     ],
     "host_out_of_memory": [
         torchrun_lines(2, "gpu-02", -9) + OOM_KILL + "Training completed\n",
         traceback_lines("ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory."),
         "/var/spool/job7/slurm_script: line 9: 4711 Killed   ./serve\nState: OUT_OF_MEMORY (exit code 0)\n",
         "=>> PBS: job killed: mem 9000kb exceeded limit 8000kb\n",
+        STEPS + "command terminated with exit code 137\n    Reason:       OOMKilled\n",
+        STEPS + "Reason:   Evicted\nMessage:  The node was low on resource: memory.\n",
     ],
     "storage_error": [
         traceback_lines("SafetensorError: Error while serializing: I/O error: Bad address"),
@@ -81,8 +86,15 @@ ENDINGS = {
         traceback_lines("ValueError: the column `age` holds NaN"),
         "/var/spool/job7/slurm_script: line 9: torchrun: command not found\n" + CHATTER,
         '{"lr": 0.1}\nstarting\n' + traceback_lines(BUG),
+        traceback_lines("BadRecipe: two optimizers"),
+        STEPS + slurm_line("PREEMPTION") + BANNER + traceback_lines(BUG),
+        "ERROR: the recipe names no data\n" + CHATTER + "srun: error: gpu-02: task 0: Exited with exit code 1\n",
+        "F1003 02:20:00.1 77 net.cc:12] Check failed: width > 0\nAborted (core dumped)\n",
+        "terminate called after throwing an instance of 'std::range_error'\n  what():  no such atom\n",
     ],
     "crash": [
+        bar_lines([5], 10, 2) + "Killed\n",
+        STEPS + "command terminated with exit code 137\n",
         caught("ImportError: optional") + torchrun_lines(1, "gpu-01", -11),
         torchrun_lines(1, "gpu-01", -9),
         "(Worker pid=7) *** SIGSEGV received at time=1790992800 on cpu 3 ***\n",
@@ -103,7 +115,7 @@ ENDINGS = {
         caught("ImportError: optional") + slurm_line("TIME LIMIT") + STEPS,
         "TERM_RUNLIMIT: job killed after reaching LSF run time limit.\n" + megatron_lines([9000] * 200),
     ],
-    "preempted": [bar_lines([5], 10, 2) + slurm_line("PREEMPTION")],
+    "preempted": [bar_lines([5], 10, 2) + slurm_line("PREEMPTION"), STEPS + "Reason:   Evicted\n"],
     "cancelled": [
         "=>> PBS: job killed: ncpus 9.5 exceeded limit 8\n",
         STEPS + slurm_line(),
@@ -116,6 +128,9 @@ ENDINGS = {
         STEPS + slurm_line("JOB REQUEUE") + megatron_lines([2000] * 3, first_step=8998),
     ],
     "unknown": [
+        STEPS + slurm_line("PREEMPTION") + BANNER,
+        STEPS + traceback_lines(OOM, 3) + BANNER + megatron_lines([2000] * 3, first_step=11),
+        STEPS + "ERROR: the metrics were not sent\n" + "saving\n" * 9,
         STEPS,
         traceback_lines(BUG) + STEPS,
         caught(OOM) + STEPS,
@@ -200,6 +215,23 @@ def test_shuffling_the_ranks_lines_changes_no_outcome(seed):
 )
 def test_a_time_with_no_year_takes_that_of_a_line_near_it(before, failed_at):
     assert outcome_of(before + timeout_line(1))["failed_at"] == failed_at
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        lambda line: f"2026-10-03T02:20:00.5Z stderr F {line}",
+        lambda line: f"[pod/bert-worker-0/pytorch] 2026-10-03T04:20:00.5+02:00 {line}",
+        lambda line: json.dumps({"log": line, "stream": "stderr", "time": "2026-10-03T02:20:00.5Z"}) + "\n",
+    ],
+)
+@pytest.mark.parametrize(
+    "log", [HOSTS + traceback_lines(OOM, 5), STEPS + "Killed\n", traceback_lines("zipfile.BadZipFile: x") + CHATTER]
+)
+def test_a_pods_log_ends_as_the_bare_one_does(wrapped, log):
+    ending = outcome_of("".join(map(wrapped, log.splitlines(True))))
+    assert ending.pop("failed_at").replace(microsecond=0) == datetime(2026, 10, 3, 2, 20, tzinfo=UTC)
+    assert ending | {"failed_at": None} == outcome_of(log)
 
 
 def test_a_users_signature_comes_first_and_makes_a_file_a_log():

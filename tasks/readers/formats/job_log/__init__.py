@@ -14,9 +14,10 @@ from .....schemas.steps import LOGGED_STEPS
 from ....log_patterns import LogPatterns, any_of
 from ...content import Content
 from ...contract import About, Capture, Reader, Reading
-from ...log_text import SchedulerIds, blocks_as_written, text_of
+from ...log_text import SchedulerIds, blocks_as_written
 from ...placement import moment_in, zone_note
 from . import job_settings, nccl_lines, trainer
+from .containers import from_docker, is_docker_log, printed_text
 from .events import Events
 from .lines import Lines
 from .nccl_ranks import ranks_in
@@ -38,7 +39,8 @@ def read(content: Content, given: LogPatterns = LogPatterns()) -> Reading:  # no
     steps, events = Steps(given.steps, content.timezone), Events(given.signatures, content.timezone)
     not_steps = any_of([events.pattern, nccl_lines.PATTERN])
     telling, lines = any_of([steps.pattern, not_steps]), Lines.of("")
-    for block in blocks_as_written(content):
+    blocks = blocks_as_written(content)
+    for block in map(from_docker, blocks) if is_docker_log(content.head) else blocks:
         ids.scan(block)
         lines = Lines.of(block, before=lines)
         found, earlier_steps = lines.matching(telling), steps.line_count
@@ -53,7 +55,7 @@ def read(content: Content, given: LogPatterns = LogPatterns()) -> Reading:  # no
         step_positions = steps.scan(found[is_step])
         events.scan(event_lines, earlier_steps + step_positions.searchsorted(event_lines.positions))
 
-    start, ranks = text_of(content.head), ranks_in(nccl)
+    start, ranks = printed_text(content.head), ranks_in(nccl)
     is_trainer = start.holds(*trainer.MARKERS)
     times = steps.chosen(is_trainer)
     dated = _dated_times(times, content)

@@ -1,6 +1,7 @@
 """Finds the lines that may tell how a job ended. Which of them is the cause is decided later, from all of its logs."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
@@ -17,6 +18,7 @@ from ...contract import Process
 from ...placement import moment_in
 from . import tracebacks
 from .clocks import YEARLESS_STAMP, with_year
+from .containers import prefix_length
 from .lines import Integers, Lines
 from .pytorch_lines import Timeouts
 from .signatures import SIGNATURES, Signature
@@ -32,6 +34,7 @@ _ONLY_MENTIONED = re.compile(
 )
 _REPORTED = re.compile(r"error|fail|exception|what\(\)", re.I)
 _BENCHMARKS_LINE = "Test CUDA failure"  # The reader of nccl-tests reports it.
+_REQUEUED = ("preempted", "node_failure")  # After these, the scheduler may run a job again into the same file.
 _ANY_EXCEPTION = Signature("", Role.HANDLED, "program_error")
 
 
@@ -63,17 +66,24 @@ class Events:
         self._found: dict[_Kind, _Occurrence] = {}
         self._latest: dict[Writer, _Kind] = {}
         self._gpu_errors: dict[tuple[str, Writer], int] = {}  # the first line of each
+        self._starts: list[tuple[int, int]] = []  # the position and the number of each start-up banner
+        self._is_requeued = False
+        self._last_frame = (0, 0)
 
     def scan(self, lines: Lines, step_lines_before: Integers) -> None:
         """`lines` are those that match `pattern`."""
         is_frame = lines.match(tracebacks.FRAME)
         matched = dict(self._matches(lines[~is_frame]))
         rows = zip(lines.texts.to_pylist(), lines.positions.tolist(), lines.numbers.tolist(), strict=True)
-        for index, (data, position, number) in enumerate(rows):
+        for index, (whole, position, number) in enumerate(rows):
+            prefix = prefix_length(whole)
+            data = whole[prefix:]
             if is_frame[index]:
+                self._last_frame = position, number
                 self._tracebacks.follow_frame(data, position)
                 continue
             signature, start = matched.get(position, (None, 0))
+            start = max(start - prefix, 0)
             before = data[max(start - _CONTEXT_BYTES, 0) : start].decode(errors="replace")
             line = before + data[start : start + _CONTEXT_BYTES].decode(errors="replace")
             self._writers.follow(line)
@@ -81,6 +91,9 @@ class Events:
             if signature and not raised and _is_only_mentioned(signature, before):
                 continue
             if (not signature and not raised) or (signature and signature.outcome == IGNORE):
+                continue
+            if signature and signature.role == Role.START and not raised:
+                self._start(position, number)
                 continue
             message_start = line.index(raised.name) if raised else len(before)
             writer = self._writers.of(line, message_start)
@@ -93,7 +106,8 @@ class Events:
             steps = int(step_lines_before[index])
             for role, outcome, error_type in _meanings(signature, raised, has_stepped=steps > 0):
                 # A message may hold any date. Only the scheduler's is that of the event.
-                stamped = line if role == Role.SCHEDULER else line[:message_start]
+                stamped = whole[:prefix].decode() + (line if role == Role.SCHEDULER else line[:message_start])
+                self._is_requeued |= role == Role.SCHEDULER and outcome in _REQUEUED
                 occurrence = _Occurrence(position, number, number, steps, stamped)
                 self._latest[writer] = kind = _Kind(role, outcome, error_type, writer)
                 self._add(kind, occurrence)
@@ -105,6 +119,12 @@ class Events:
     ) -> dict[str, pa.Table]:
         """`dated` are some times of the log's other lines."""
         places = self._writers.placed(processes) | {Writer(): (None, None)}
+        if self._tracebacks.ends_unnamed:
+            unnamed = _Occurrence(*self._last_frame, self._last_frame[1], steps.line_count)
+            self._add(_Kind(Role.HANDLED, "program_error", "Exception", Writer()), unnamed)
+        # A banner with no steps after it may be a slow host's, or that of the script's next command.
+        if stepped := bisect_left(self._starts, True, key=lambda start: not steps.after(start[0]).steps_after):
+            self._forget_failures_before(self._starts[stepped - 1][1])
         if last := steps.final_line:
             self._add(_Kind(Role.FINISH, "completed", None, Writer()), _Occurrence(*last, last[1], 0))
         events = [
@@ -151,6 +171,21 @@ class Events:
                 for position, start in zip(matching.positions, matching.find(signature.pattern), strict=True):
                     yield int(position), (signature, int(start))
 
+    def _start(self, position: int, line_number: int) -> None:
+        self._starts.append((position, line_number))
+        if self._is_requeued:
+            self._forget_failures_before(line_number)
+            self._is_requeued = False
+
+    def _forget_failures_before(self, line_number: int) -> None:
+        """A new attempt begins at this line. The scheduler's summary is of the last one, wherever it stands."""
+        self._latest.clear()
+        self._found = {
+            kind: occurrence
+            for kind, occurrence in self._found.items()
+            if occurrence.last_line_number >= line_number or kind.role == Role.SUMMARY or kind.outcome == "completed"
+        }
+
     def _make_fatal(self, writer: Writer) -> None:
         """The user interrupted a process that was still cleaning up after its latest error."""
         if (kind := self._latest.get(writer)) and kind.role in (Role.ERROR, Role.HANDLED):
@@ -178,7 +213,7 @@ def _meanings(
         if signature and signature.role != Role.HARMLESS:
             yield signature.role, signature.outcome, signature.signal
         return
-    if not signature or signature.role in (Role.HARMLESS, Role.FINISH, Role.DONE):
+    if not signature or signature.role in (Role.HARMLESS, Role.START, Role.FINISH, Role.DONE):
         signature = _ANY_EXCEPTION
     role, outcome, error_type = signature.role, signature.outcome, signature.signal or raised.name
     if raised.fate == Fate.UNCAUGHT:

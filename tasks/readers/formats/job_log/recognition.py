@@ -6,9 +6,10 @@ from itertools import islice
 
 from ....log_patterns import LogPatterns, any_of
 from ...content import Head
-from ...log_text import line_before, text_of
+from ...log_text import line_before
 from ...search import Searchable
 from . import trainer
+from .containers import printed_text
 from .lines import Lines
 from .pytorch_lines import TIMEOUT_MARKERS
 from .signatures import LAUNCHERS
@@ -63,6 +64,12 @@ _ENDING_SIGNS = _compiled(
         "slurmstepd": r"(?:-\S+)?: error: ",
         "srun: error: ": r"(?:\S+: task|Node failure on )",
         ": line ": rf"\d+: (?: *\d+ (?:Killed|Segm|Aborted|Bus error)|{LAUNCHERS}: command not|syntax error near)",
+        "slurm_script: line ": r"\d+: ",
+        "Killed": r"(?:(?<=[\n\]]Killed)|(?<=[\dZF] Killed))\s*\Z",
+        "] Check failed: ": "",
+        "an illegal memory access was encountered": "",
+        "Out of memory while trying to allocate ": r"\d",
+        "command terminated with exit code ": r"\d",
         "HYDRA_FULL_ERROR=1 for": "",
         "ExecuteUserScriptError:": r"\s",
         " died from signal ": r"\d",
@@ -92,14 +99,14 @@ _GPU_ERROR = re.compile(
 
 
 def has_nccl_lines(head: Head) -> bool:
-    log = text_of(head)
+    log = printed_text(head)
     if log.holds("] NCCL INFO ", " NCCL WARN ", *TIMEOUT_MARKERS) and log.holds("NCCL"):
         return True
     return log.holds("correctable", "CORRECTABLE", "NotCorrectable") and bool(_GPU_ERROR.search(log.text))
 
 
 def has_steps(head: Head) -> bool:
-    log = text_of(head)
+    log = printed_text(head)
     if trainer.is_state(head) or _shows_any(log, _STEP_SIGNS):
         return True
     losses = islice(_LOSS.finditer(log.text), _MOST_TRIES) if log.holds("loss", "Loss") else ()
@@ -111,11 +118,11 @@ def has_steps(head: Head) -> bool:
 
 
 def has_ending(head: Head) -> bool:
-    return _shows_any(text_of(head), _ENDING_SIGNS)
+    return _shows_any(printed_text(head), _ENDING_SIGNS)
 
 
 def matches_any(head: Head, given: LogPatterns) -> bool:
-    return bool(given.patterns and Lines.of(text_of(head).text).match(any_of(given.patterns)).any())
+    return bool(given.patterns and Lines.of(printed_text(head).text).match(any_of(given.patterns)).any())
 
 
 def _shows_any(log: Searchable, signs: Mapping[str, re.Pattern[str]]) -> bool:

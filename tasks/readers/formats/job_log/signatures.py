@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .....schemas.job_evidence import ECC_ERROR, NVLINK_ERROR
 from .....schemas.outcomes import STOPS, Role
 from ....log_patterns import IGNORE, SignaturePattern
+from .containers import LINE_START
 
 
 class Signature(NamedTuple):
@@ -34,11 +35,11 @@ def _killed_by(signal: str, number: int, words: str, role: Role) -> Signature:
     """How shells, launchers and Python say that a signal ended a process."""
     patterns = (
         rf"(?:exitcode *: |return code =? ?|(?:exit|with) code:? )-{number}\b",
-        rf"(?:with exit code|ExitCode) {128 + number}\b",
+        rf"(?:with (?:exit )?code|Exit ?Code:?) +{128 + number}\b",
         rf"(?:died from|exited on|Caught|KILLED BY) (?:signal|SIGNAL:) {number}\b",
         rf"(?:terminated with signal |died with <Signals\.){signal}|\*\*\* {signal} received at",
         rf"(?:line \d+: +\d+|tasks? [\d,-]+:|killed by signal:|Signal:|Fatal Python error:) {words}",
-        rf"^{words}(?: +\(core dumped\))?\s*$",
+        rf"(?:{LINE_START}|(?:/s|s/it)\]){words}(?: +\(core dumped\))?\s*$",
     )
     return Signature("|".join(patterns), role, "crash", signal)
 
@@ -65,7 +66,6 @@ _SCHEDULERS = (
         r"tasks? [\d,-]+: Out Of Memory",
         r"Exceeded job memory limit\s*$|exceeded (?:virtual )?memory limit \(",
         r"PBS: job killed: [pv]?mem |Cgroup mem\w* limit exceeded|has exceeded memory allocation on node",
-        r"Reason: +OOMKilled",
     ),
     _any(Role.SIGNAL, None, rf"{_SLURM}DUE TO TASK FAILURE"),
     _any(
@@ -77,6 +77,14 @@ _SCHEDULERS = (
     ),
     _any(Role.SIGNAL, None, _SLURM),
     _any(Role.SUMMARY, "host_out_of_memory", r"^TERM_(?:MEMLIMIT|SWAP): |^State ?: OUT_OF_MEMORY"),
+    _any(
+        Role.SUMMARY,
+        "host_out_of_memory",
+        r'[Rr]eason"?: +"?OOMKilled|"OOMKilled": ?true|\d/\d +OOMKilled|node was low on resource: memory',
+    ),
+    _any(Role.FATAL, "storage_error", r"node was low on resource: ephemeral|ephemeral local storage usage exceeds"),
+    _any(Role.SUMMARY, "preempted", r'[Rr]eason"?: +"?(?:Evicted|Preempt)|\d/\d +Evicted'),
+    _any(Role.SUMMARY, "time_limit", r'[Rr]eason"?: +"?DeadlineExceeded'),
     _any(Role.SUMMARY, "time_limit", r"^TERM_(?:RUNLIMIT|CPULIMIT|DEADLINE|WINDOW): |^State ?: TIMEOUT"),
     _any(Role.SUMMARY, "preempted", r"^TERM_(?:PREEMPT|REQUEUE_\w+): "),
     _any(Role.SUMMARY, "cancelled", r"^TERM_(?:FORCE_)?(?:OWNER|ADMIN): "),
@@ -144,6 +152,15 @@ _ENDS = (
     ),
 )
 
+_STARTS = _any(
+    Role.START,
+    None,
+    r"Setting OMP_NUM_THREADS environment variable|\] (?:\(Re\)s|S)tarting worker group|runner\.py:\d+:main\] cmd = ",
+    r"values were not passed to `accelerate launch`|\*\*\* Running training \*\*\*|GPU available: True",
+    r"using world size: \d|wandb: Tracking run with|SLURM_RESTART_COUNT ?[=:] ?[1-9]",
+    rf"{LINE_START}(?:\[[^\]]*\])?[ =*#-]*[Aa]ttempt(?::| #?\d+(?:/\d+| of \d+)?(?:\s*$| [^\w\s]))",
+)
+
 _NAN = r"(?:nans?|inf|infinite|non-finite|not finite)"
 _COMPUTED = r"(?:loss|grad|output|logits|activation|detected|diverged)"  # A NaN in the data is a program's error.
 
@@ -153,6 +170,7 @@ _ERRORS = (
         None,
         r"Warning: |(?i:\bretrying\b|skipping (?:this )?batch)",
         r"call to cuInit",  # TensorFlow goes on without a GPU.
+        r": [IW] \S+\] [Ff]ailed to (?:allocate|determine best)",  # It then asks for less.
     ),
     _any(
         Role.ECHO,
@@ -170,12 +188,12 @@ _ERRORS = (
     _any(
         Role.ERROR,
         "gpu_out_of_memory",
-        r"(?:CUDA|HIP|Cuda|cuda|[NX]PU|MPS backend)(?: runtime)?(?: error| failure)?[ :(\d)'\[\]]+out of memory",
-        r"OutOfMemoryError: ",
+        r"(?:CUDA|HIP|Cuda|cuda|[NX]PU|MPS backend)(?: runtime)?(?: [Ee]rror| failure)?[ :(\d)'\[\]]+out of memory",
+        r"OutOfMemoryError: |Check failed: .*(?:cudaSuccess.*out of memory|allocate GPU memory)",
         r"CUDA failure \S+ 'out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory",
         r"(?:BLAS|CUDNN|CUSOLVER|CUSPARSE)_STATUS_ALLOC_FAILED|Failed to CUDA calloc",
         r"handle: the resource allocation failed",
-        r"RESOURCE_EXHAUSTED: (?:Out of memory|.*allocat)|ResourceExhaustedError: |OOM when allocating tensor",
+        r"(?i:resource.exhausted): (?:Out of memory|.*allocat)|ResourceExhaustedError: |OOM when allocating tensor",
         r"No available memory for the cache blocks|Free memory on device .* is less than desired",
     ),
     _any(Role.ERROR, "program_error", r"while serializing: .*(?:No such file|Permission denied|Is a directory)"),
@@ -231,6 +249,7 @@ _ERRORS = (
         Role.ERROR,
         "program_error",
         r"(?:CUDA|HIP|Cuda) (?:error|failure)\b.*(?:illegal|device-side assert|invalid device|misaligned|no kernel)",
+        r"illegal memory access was encountered|CUDA_ERROR_(?:ILLEGAL_|LAUNCH_FAILED|MISALIGNED|ASSERT)",
         r"Assertion `.*` failed\.|Memory access fault by GPU|Error: .*(?:[Aa]ddress already in use|EADDRINUSE)",
     ),
     _any(
@@ -267,6 +286,7 @@ _ECHOES = (
         "program_error",
         r"NCCL (?:[Ee]rror|failure).*(?:unhandled|internal error|invalid usage|invalid argument)",
         r"Test (?:CUDA|HIP) failure|BrokenPipeError|ConnectionResetError|EOFError\s*$",
+        r"NCCL WARN Cuda failure|\] Check failed: | what\(\):  ",
     ),
     _any(
         Role.SYMPTOM,
@@ -276,4 +296,7 @@ _ECHOES = (
     ),
 )
 
-SIGNATURES = (*_SCHEDULERS, *_GPU_FAULTS, _TIMEOUTS, *_SIGNALS, *_ENDS, *_ERRORS, *_ECHOES)
+# Many programs say no more than this before they exit, and many others say it and go on.
+_COMPLAINTS = _any(Role.HANDLED, "program_error", rf"{LINE_START}(?:ERROR|Error|FATAL|Fatal error) ?:(?: |\s*$)")
+
+SIGNATURES = (*_SCHEDULERS, *_GPU_FAULTS, _TIMEOUTS, *_SIGNALS, *_ENDS, *_ERRORS, *_ECHOES, _STARTS, _COMPLAINTS)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from .containers import LINE_START
+
 _NAME_ENDS = "Error|Exception|Interrupt|Iteration|Timeout|Empty|NotFound|Failed|Expired|Unsupported"
 _HEADER = "Traceback (most recent call last)"
 _NOT_RAISED = re.compile("Exception ignored |Error in atexit")
@@ -13,7 +15,7 @@ _WHILE_HANDLING = "During handling of the above exception"
 FRAME = r'File "[^"]*", line \d+|\.py:\d+ in '  # The second is how the package rich draws one.
 _USUAL_NAME = rf"(?:{_NAME_ENDS})\)?(?::|\s*$)"
 # Such as `zipfile.BadZipFile` or `socket.gaierror`. It counts only as the end of a traceback.
-_OTHER_NAME = r"(?:^|\]: )(?:[a-z_]\w*\.)+(?P<name>[A-Z][a-z]\w+|[a-z]*error|timeout)(?:: |\s*$)"
+_OTHER_NAME = rf"(?:{LINE_START}|\]: )(?:[a-z_]\w*\.)+(?P<name>[A-Z][a-z]\w+|[a-z]*error|timeout)(?:: |\s*$)"
 PATTERNS = [
     re.escape(_HEADER),
     _NOT_RAISED.pattern,
@@ -61,7 +63,15 @@ class Tracebacks:
     def __init__(self) -> None:
         self._open: dict[tuple[str, ...], _Traceback] = {}  # by writer
         self._without_frames: set[tuple[str, ...]] = set()  # the writers that may just have begun one
-        self._latest_frame = 0
+        self._latest_header = self._latest_frame = 0
+
+    @property
+    def ends_unnamed(self) -> bool:
+        """Whether the latest frames are of an uncaught exception whose name is cut off, or is not like most."""
+        return any(
+            traceback.fate == Fate.UNCAUGHT and traceback.position >= self._latest_header
+            for traceback in self._open.values()
+        )
 
     def follow_frame(self, data: bytes, position: int) -> None:
         """Only a traceback's first frame matters, and most lines of a failed job are other frames."""
@@ -86,6 +96,7 @@ class Tracebacks:
         elif _WHILE_HANDLING in line:
             self._open[writer] = _Traceback(position, is_chained=True)
         elif _HEADER in line:
+            self._latest_header = position
             self._without_frames.add(writer)
             if not traceback or traceback.fate == Fate.CAUGHT:
                 self._open[writer] = _Traceback(position)
