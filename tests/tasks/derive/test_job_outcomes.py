@@ -86,6 +86,8 @@ ENDINGS = {
         traceback_lines("ValueError: the column `age` holds NaN"),
         "/var/spool/job7/slurm_script: line 9: torchrun: command not found\n" + CHATTER,
         '{"lr": 0.1}\nstarting\n' + traceback_lines(BUG),
+        "".join(f"ERROR 10-03 [engine.py:7] {line}" for line in traceback_lines(BUG).splitlines(True)[1:]),
+        "PermissionError: [Errno 13] Permission denied: '/data'\n",
         traceback_lines("BadRecipe: two optimizers"),
         STEPS + slurm_line("PREEMPTION") + BANNER + traceback_lines(BUG),
         "ERROR: the recipe names no data\n" + CHATTER + "srun: error: gpu-02: task 0: Exited with exit code 1\n",

@@ -66,6 +66,7 @@ _ENDING_SIGNS = _compiled(
         ": line ": rf"\d+: (?: *\d+ (?:Killed|Segm|Aborted|Bus error)|{LAUNCHERS}: command not|syntax error near)",
         "slurm_script: line ": r"\d+: ",
         "Killed": r"(?:(?<=[\n\]]Killed)|(?<=[\dZF] Killed))\s*\Z",
+        "Error: [Errno ": r"\d+\] ",
         "] Check failed: ": "",
         "an illegal memory access was encountered": "",
         "Out of memory while trying to allocate ": r"\d",

@@ -292,7 +292,8 @@ _ECHOES = (
         Role.SYMPTOM,
         "crash",
         r"terminate called after throwing|DataLoader worker .* exited unexpectedly",
-        r"BrokenProcessPool: |The actor died unexpectedly|double free or corruption|free\(\): invalid pointer",
+        r"BrokenProcessPool: |(?:The actor|Worker proc \S+) died unexpectedly",
+        r"double free or corruption|free\(\): invalid pointer",
     ),
 )
 

@@ -35,6 +35,7 @@ _OTHER_EXCEPTION = re.compile(_OTHER_NAME)
 _LABELS = re.compile(r"(?: *\d+: |\[[\w,@./-]+\](?:<std\w+>)?:? ?|\([^)]*pid=[^)]*\) |[\w.-]*\d[\w.:-]*:? ){0,4}")
 _WRITER = re.compile(r"^ *\d+: |^\[\w+,\d+\]|\[(?:rank|default)\d+\]|pid=\d+")
 _FRAME_BYTES = 1000
+_LINES_OF_A_FRAME = 3  # its place, its source, and the marks under that
 _MOST_LINES_BETWEEN_FRAMES = 500  # Other ranks' lines come between them.
 
 
@@ -63,7 +64,7 @@ class Tracebacks:
     def __init__(self) -> None:
         self._open: dict[tuple[str, ...], _Traceback] = {}  # by writer
         self._without_frames: set[tuple[str, ...]] = set()  # the writers that may just have begun one
-        self._latest_header = self._latest_frame = 0
+        self._latest_header = self._latest_frame = -_MOST_LINES_BETWEEN_FRAMES
 
     @property
     def ends_unnamed(self) -> bool:
@@ -105,7 +106,9 @@ class Tracebacks:
                 del self._open[writer]
                 return Raised(found[1], traceback.fate or Fate.UNKNOWN, traceback.is_chained)
             if found[1].endswith(("Error", "Exception")) and found[1] != "Error":
-                return Raised(found[1], Fate.UNKNOWN) if _LABELS.fullmatch(line, 0, found.start()) else None
+                follows_frame = position - self._latest_frame <= _LINES_OF_A_FRAME
+                if follows_frame or _LABELS.fullmatch(line, 0, found.start()):
+                    return Raised(found[1], Fate.UNKNOWN)
         return None
 
 
