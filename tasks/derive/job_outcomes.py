@@ -32,6 +32,7 @@ _ERRORS = (Role.FATAL, Role.ERROR)
 _VERDICTS = (Role.SCHEDULER, Role.SUMMARY)
 _SHOW_FAILURE = (Role.FATAL, Role.SYMPTOM, Role.TIMEOUT, Role.ECHO)
 _SUSPECTS = (Role.ERROR, Role.HANDLED, Role.LOCAL)
+_LAUNCHERS_ERRORS = ("ChildFailedError", "CalledProcessError", None)
 _VAGUE_OUTCOMES = ("program_error", "crash", None)
 
 # Of the events that remain, the cause is of the first kind here. Each can bring about those below it.
@@ -247,7 +248,24 @@ def _origins(outcome: str, causes: Sequence[Event], events: Sequence[Event]) -> 
     # A rank that times out was waiting, and a broken connection has two ends.
     elif outcome == "hang" or (outcome == "network_error" and causes[0].role == Role.SYMPTOM):
         return []
-    return [e for e in causes if e.role != Role.SIGNAL and (e.rank is not None or e.node is not None)]
+    placed = [e for e in causes if e.role != Role.SIGNAL and (e.rank is not None or e.node is not None)]
+    return placed or ([] if outcome in _IS_HARDWARE else _sole_exit(causes, events))
+
+
+def _sole_exit(causes: Sequence[Event], events: Sequence[Event]) -> list[Event]:
+    """If one process died of an exception, and the launcher lists one exit and no rank was a victim, they are one."""
+    fatal = [event for event in causes if event.role == Role.FATAL]
+    exits = [event for event in events if event.role == Role.ECHO and event.rank is not None]
+    has_victims = any(
+        event.role in (Role.TIMEOUT, Role.SYMPTOM)
+        or (event.role == Role.ECHO and event.error_type not in _LAUNCHERS_ERRORS)
+        for event in events
+    )
+    if len(fatal) != 1 or len(exits) != 1 or has_victims:
+        return []
+    # The lines up to an event and those after its last repetition are the whole log only if it was printed once.
+    logs = {(event.report_id, event.line_number + event.lines_after) for event in (*fatal, *exits)}
+    return exits if len(logs) == 1 else []
 
 
 def _described(outcome: str, causes: Sequence[Event], origins: Sequence[Event]) -> dict[str, object]:

@@ -53,6 +53,7 @@ ENDINGS = {
         caught("RuntimeError: CUDA error: out of memory") + traceback_lines("RuntimeError: the engine did not start"),
         traceback_lines(OOM, 1) + slurm_line("TIME LIMIT"),
         STEPS + FINISHED + traceback_lines(OOM),
+        traceback_lines(OOM, 3) + "***** Running training *****\n  0%|  | 0/90 [00:00<?, ?it/s]\n" + timeout_line(0),
         traceback_lines(OOM) + BANNER + traceback_lines("FileNotFoundError: no checkpoint to evaluate"),
     ],
     "host_out_of_memory": [
@@ -95,6 +96,8 @@ ENDINGS = {
         "terminate called after throwing an instance of 'std::range_error'\n  what():  no such atom\n",
     ],
     "crash": [
+        "=   BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES\n=   EXIT CODE: 139\n",
+        "(raylet) A worker died. Worker exit type: SYSTEM_ERROR\n",
         bar_lines([5], 10, 2) + "Killed\n",
         STEPS + "command terminated with exit code 137\n",
         caught("ImportError: optional") + torchrun_lines(1, "gpu-01", -11),
@@ -164,6 +167,10 @@ def test_the_outcome(outcome, log):
         (HOSTS + traceback_lines(BUG, 4) + traceback_lines(BUG, 5), (None, "gpu-03")),
         (HOSTS + traceback_lines(BUG, 0) + traceback_lines(BUG, 5), (None, None)),
         (torchrun_lines(2, "gpu-02", -9) + OOM_KILL, (2, "gpu-02")),
+        (traceback_lines(BUG) + torchrun_lines(2, "gpu-02"), (2, "gpu-02")),
+        (traceback_lines(BUG) * 2 + torchrun_lines(2, "gpu-02"), (None, None)),
+        (traceback_lines(BUG) + traceback_lines(PEER_GONE) + torchrun_lines(2, "gpu-02"), (None, None)),
+        (traceback_lines(ECC) + torchrun_lines(2, "gpu-02"), (None, None)),
         (HOSTS + timeout_line(3), (None, None)),
         (HOSTS + COMPLETION, (None, None)),
         (HOSTS + COMPLETION + "gpu-02:4002:9 [0] ib.cc:1 NCCL WARN NET/IB: Got async fatal event\n", (2, "gpu-02")),

@@ -90,6 +90,9 @@ _ENDING_SIGNS = _compiled(
         "(core dumped)": r"(?<=[ t] \(core dumped\))(?:\s*$| +(?:python|torchrun|srun))",
         " Killed  ": r" *(?:python|torchrun|srun)",
         "] Caught signal ": r"\d",
+        "=   BAD TERMINATION OF ONE OF": "",
+        " detected that one or more processes exited with non-zero": "",
+        "Worker exit type: SYSTEM_ERROR": "",
         " exited on signal ": r"\d",
     }
 )

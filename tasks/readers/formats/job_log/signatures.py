@@ -36,6 +36,7 @@ def _killed_by(signal: str, number: int, words: str, role: Role) -> Signature:
     patterns = (
         rf"(?:exitcode *: |return code =? ?|(?:exit|with) code:? )-{number}\b",
         rf"(?:with (?:exit )?code|Exit ?Code:?) +{128 + number}\b",
+        rf"= +EXIT CODE: (?:{number}|{128 + number})\b",
         rf"(?:died from|exited on|Caught|KILLED BY) (?:signal|SIGNAL:) {number}\b",
         rf"(?:terminated with signal |died with <Signals\.){signal}|\*\*\* {signal} received at",
         rf"(?:line \d+: +\d+|tasks? [\d,-]+:|killed by signal:|Signal:|Fatal Python error:) {words}",
@@ -279,6 +280,7 @@ _ECHOES = (
         r"Child process with PID \d+ terminated|Task \S+ heartbeat timeout",
         r"Horovod (?:has been shut down|detected that one)|MPI_ABORT was invoked|rank \d+ exited with code [1-9]",
         r"JAX distributed service detected fatal errors|Some NCCL operations have failed or timed out",
+        r"BAD TERMINATION OF ONE OF YOUR",
         r"ExecuteUserScriptError|Reporting training FAILURE|to finish\.\.\. \(failed [1-9]",
     ),
     _any(
@@ -292,7 +294,7 @@ _ECHOES = (
         Role.SYMPTOM,
         "crash",
         r"terminate called after throwing|DataLoader worker .* exited unexpectedly",
-        r"BrokenProcessPool: |(?:The actor|Worker proc \S+) died unexpectedly",
+        r"BrokenProcessPool: |(?:The actor|Worker proc \S+) died unexpectedly|Worker exit type: SYSTEM_ERROR",
         r"double free or corruption|free\(\): invalid pointer",
     ),
 )
