@@ -11,7 +11,6 @@ from ..tasks.dates import DateRange
 from ..tasks.errors import UsageError
 from ..tasks.labels import Given, checked
 from ..tasks.options import Rules
-from ..tasks.serve.delta import check_place
 from ..tasks.sources.sources import Source
 from ..tasks.storage.backend import Access
 from ..tasks.storage.location import Location, locate, refuse_credentials
@@ -80,6 +79,8 @@ def request_for(command: str, options: Options, client: Any = None) -> Request:
     if request.dataset != configured.dataset:  # A trial elsewhere must not claim the fleet's Delta tables.
         request = replace(request, delta=None)
     if request.delta:
+        from ..tasks.serve.delta import check_place  # It loads the writer, which the reading commands do not need.
+
         check_place(request.delta, [source.location for source in request.sources])
     return request
 
