@@ -1,10 +1,9 @@
 """Runs DuckDB SQL over Arrow tables."""
 
 import errno
-import threading
 import warnings
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ import pyarrow as pa
 from .temporary import temporary_folder
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+    from duckdb import DuckDBPyConnection, Statement
 
 # A sum of doubles depends on the order of its rows, and so on how runs were packed. A sum of decimals does not.
 _MACROS = """
@@ -21,7 +20,6 @@ CREATE MACRO ratio(a, b) AS a::DOUBLE / nullif(b::DOUBLE, 0);
 CREATE MACRO sole(x) AS CASE WHEN min(x) = max(x) THEN min(x) END;
 """
 _MEMORY_FOR_STREAMS = "256MB"
-_local = threading.local()
 
 
 def connect(threads: int | None = None) -> "DuckDBPyConnection":
@@ -34,19 +32,29 @@ def connect(threads: int | None = None) -> "DuckDBPyConnection":
     if threads == 1:  # Else eight more threads would read ahead, and call back into Python.
         config["async_threads"] = 0
     connection = duckdb.connect(config=config)
-    connection.execute("SET TimeZone = 'UTC'; SET python_enable_replacements = false; SET enable_progress_bar = false")
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL python_enable_replacements = false")
+    connection.execute("SET enable_progress_bar = false")
     return connection
 
 
 def sql(query: str, parameters: Mapping[str, object] | None = None, /, **tables: pa.Table) -> pa.Table:
     """The result of `query`, which sees each keyword as a table and each parameter as `$name`."""
     if all(isinstance(table, pa.Table) for table in tables.values()):
-        if not hasattr(_local, "connection"):
-            _local.connection = connect(threads=1)  # Dask supplies the parallelism
-            _local.connection.execute(_MACROS)
-            _local.parsed = lru_cache(256)(lambda text: _local.connection.extract_statements(text)[0])
-        return _result(_local.connection, _local.parsed(query), parameters, tables)
+        with _database().cursor() as connection:
+            return _result(connection, _parsed(query), parameters, tables)
     return _spilling_result(query, parameters, tables)
+
+
+@cache
+def _database() -> "DuckDBPyConnection":
+    """Each query has a connection of its own to this, so that it sees only its own tables."""
+    return connect(threads=1).execute(_MACROS)  # Dask supplies the parallelism.
+
+
+@lru_cache(256)
+def _parsed(query: str) -> "Statement":
+    with _database().cursor() as connection:
+        return connection.extract_statements(query)[0]
 
 
 def _spilling_result(query: str, parameters: Mapping[str, object] | None, tables: Mapping[str, pa.Table]) -> pa.Table:
@@ -67,22 +75,18 @@ def _spilling_result(query: str, parameters: Mapping[str, object] | None, tables
 
 def _result(
     connection: "DuckDBPyConnection",
-    query: str,
+    query: "str | Statement",
     parameters: Mapping[str, object] | None,
     tables: Mapping[str, pa.Table],
 ) -> pa.Table:
     for name, table in tables.items():
         connection.register(name, table)
+    # A relation would spare the rows one copy, but binds the query twice, which costs more.
+    warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
     try:
-        with warnings.catch_warnings():
-            # A relation would spare the rows one copy, but binds the query twice, which costs more.
-            warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
-            return connection.execute(query, parameters).to_arrow_table()
+        return connection.execute(query, parameters).to_arrow_table()
     except RuntimeError as error:
         # DuckDB puts this in place of what a signal raised. Callers would take it for bad data, and go on.
         if str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
         raise
-    finally:
-        for name in tables:
-            connection.unregister(name)

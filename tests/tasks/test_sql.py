@@ -1,13 +1,25 @@
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import duckdb
 import pyarrow as pa
 import pytest
 
 from fleetprof.tasks.derive.pieces import from_pieces
 from fleetprof.tasks.sql import sql
 from fleetprof.tasks.temporary import NoRoom
+
+
+def test_queries_in_several_threads_see_only_their_own_tables():
+    def total(number):
+        return sql("SELECT stable_sum(n) AS total FROM numbers", numbers=pa.table({"n": [number] * 10}))["total"][0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert [each.as_py() for each in pool.map(total, range(40))] == list(range(0, 400, 10))
+    with pytest.raises(duckdb.CatalogException):
+        sql("FROM numbers")
 
 
 def test_a_signal_during_a_query_stops_the_call_and_is_no_fault_of_the_query():

@@ -52,7 +52,7 @@ def open_database(
     database = connect(None if store.location.is_local else _REMOTE_THREADS)
     database.register_filesystem(DatasetFiles(store, listed))
     database.execute(
-        f"SET GLOBAL TimeZone = 'UTC'; SET allowed_directories = ['{PROTOCOL}://']; SET enable_external_access = false;"
+        f"SET allowed_directories = ['{PROTOCOL}://']; SET enable_external_access = false;"
         "SET parquet_metadata_cache = true; SET lock_configuration = true"
     )
     for table in tables:
