@@ -73,20 +73,15 @@ class DaskWorkers:
 
     def compute(self, graph: Mapping[str, Task]) -> dict[str, Any]:
         """As in `map`, a task that was running when its worker died gets one more try, alone."""
-        from dask.task_spec import DataNode, TaskRef
-        from dask.task_spec import Task as DaskTask
-
         values: dict[str, Any] = {}
 
         def attempt(names: list[str]) -> list[tuple[str, Any]]:
-            keys = {name: _key(name) for name in names}
-            nodes = {}
-            for name, key in keys.items():
-                needs = (TaskRef(keys[n]) if n in keys else DataNode(None, values[n]) for n in graph[name].needs)
-                nodes[key] = DaskTask(key, self._guarded(graph[name].call), *needs)
+            futures: dict[str, Any] = {}
             with _scheduler_watched(self._client) as client:
-                futures = client.get(nodes, list(nodes), sync=False)
-                return list(self._results(client, dict(zip(futures, names, strict=True))))
+                for name in names:
+                    needs = [futures[need] if need in futures else values[need] for need in graph[name].needs]
+                    futures[name] = client.submit(self._guarded(graph[name].call), *needs, key=_key(name))
+                return list(self._results(client, {future: name for name, future in futures.items()}))
 
         while left := [name for name in graph if name not in values]:
             values |= {name: value for name, value in attempt(left) if not isinstance(value, WorkerDied)}
