@@ -119,7 +119,7 @@ class Dataset:
 
     def _refuse_foreign_tables(self) -> None:
         # A first writer commits its manifest before any table, so that is looked for again afterwards.
-        if any(self.store.each(self.store.files, TABLES)) and MANIFEST not in self.store.files("_meta"):
+        if self.store.has_files(TABLES) and MANIFEST not in self.store.files("_meta"):
             raise PipelineError(
                 f"{self.store.location} holds table folders but no {MANIFEST}: restore it, or choose an empty place"
             )

@@ -85,7 +85,8 @@ def _log_changes(dataset: Dataset, run: OpenRun) -> None:
 def _log(dataset: Dataset, run: OpenRun, table: Table, rows: Sequence[Mapping[str, object]]) -> None:
     """Logging the same run again replaces its rows."""
     dataset.settle()
-    of_others = _logged(dataset, run, table).filter(pc.field("pipeline_run_id") != run.pipeline_run_id)
+    logged = _logged(dataset, run, table)
+    of_others = logged.filter(pc.not_equal(logged["pipeline_run_id"], run.pipeline_run_id))
     _stage(dataset, run, table, of_others, rows)
     dataset.commit()
 

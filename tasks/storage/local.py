@@ -48,6 +48,10 @@ class LocalBackend:
         self._answered(path, lambda: self._walk(path or "/", found, visited), lambda: len(found) + len(visited))
         return iter(found)
 
+    def names_in(self, folder: str) -> list[str]:
+        with naming(folder):
+            return self._answered(folder, lambda: [entry.name for entry in Path(folder).iterdir()])
+
     def _answered(
         self, path: str, work: Callable[[], Result], progress: Callable[[], int] = lambda: 0, extra: float = 0
     ) -> Result:

@@ -3,7 +3,7 @@
 import os
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -50,6 +50,10 @@ class Store(ABC):
                 found[item.path.removeprefix(self.path(""))] = item
         return found
 
+    def has_files(self, folders: Collection[str]) -> bool:
+        """Whether any of these top-level folders holds a file."""
+        return any(self.each(self.files, folders))
+
     def each(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Make many requests, side by side."""
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
@@ -82,7 +86,14 @@ class Store(ABC):
 class LocalStore(Store):
     def __init__(self, location: Location, access: Access) -> None:
         super().__init__(location, access)
-        self.backend = LocalBackend(access)
+        self.backend = self._disk = LocalBackend(access)
+
+    def has_files(self, folders: Collection[str]) -> bool:
+        try:
+            present = self._disk.names_in(self.path(""))
+        except NotFound:
+            return False
+        return super().has_files([name for name in present if name in folders])
 
     def each(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [request(item) for item in items]
