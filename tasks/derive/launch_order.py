@@ -22,7 +22,8 @@ def early_starts(
     rows, early_ns = [], []
     for first in range(0, len(start), _SLICE):
         some = slice(first, first + _SLICE)
-        order = first + np.lexsort((duration[some], start[some], stream[some], process[some]))
+        # Ends break the ties, since they come nearly in order and so sort much faster than durations.
+        order = first + np.lexsort((start[some] + duration[some], start[some], stream[some], process[some]))
         changes = (np.diff(stream[order]) != 0) | (np.diff(process[order]) != 0)
         for launches in np.split(order, np.flatnonzero(changes) + 1):
             end = start[launches] + duration[launches]

@@ -31,7 +31,7 @@ _NEVER_LAUNCHES = {"detach", "torch::autograd::AccumulateGrad"} | {
 _ONLY_ASKS = re.compile("Get|Query|Attribute|Captur|Occupancy|Peek|EventRecord|WaitEvent")
 _STEP_MARK = re.compile(r"ProfilerStep#(\d{1,15}\b)?")
 # What is needed of an operator. Each includes those before it.
-_NOTHING, _TIMES, _NUMBER, _INPUTS = range(4)
+_TIMES, _NUMBER, _INPUTS = range(3)
 _NAMES_REMEMBERED = 50_000  # Names that hold an address never recur.
 
 
@@ -60,8 +60,6 @@ def _may_launch_or_wait(call: str) -> bool:
 
 @lru_cache(_NAMES_REMEMBERED)
 def _detail_needed(operator: str) -> int:
-    if operator in _NEVER_LAUNCHES:
-        return _NOTHING
     return _INPUTS if MAY_BE_PRODUCT.search(operator) else _NUMBER if MAY_BE_NUMBERED.match(operator) else _TIMES
 
 
@@ -84,7 +82,7 @@ class HostEvents:
             self.pid = count(events[0].pid)
         match events[0]:
             case Operator():
-                self._add_operators(events)
+                self._add_operators([event for event in events if event.name not in _NEVER_LAUNCHES])
             case RuntimeCall():
                 calls = _named(_may_launch_or_wait, events)
                 self._calls.add(calls, _kinds(calls), [call.args.correlation for call in calls])
@@ -93,18 +91,16 @@ class HostEvents:
             case Function():
                 self._add_functions(_named(_is_module_or_activity, events))
 
-    def _add_operators(self, listed: list[Operator]) -> None:
+    def _add_operators(self, operators: list[Operator]) -> None:
         """Their arguments are most of a trace's bytes, so few are decoded. Only a merge puts a rank there."""
-        needs = bytes(map(_detail_needed, [event.name for event in listed]))
-        detail = np.frombuffer(needs, np.uint8)
-        detail = detail[detail != _NOTHING]
-        operators, first_row = [*compress(listed, needs)], len(self._operators)
+        needs = bytes(map(_detail_needed, [event.name for event in operators]))
+        detail, first_row = np.frombuffer(needs, np.uint8), len(self._operators)
         if operators and b'"rank"' in bytes(operators[0].args):
             self._operators.add(operators, _decoded_kinds(operators))
         else:
             self._operators.add(operators, [(event.name, event.pid, event.tid, None) for event in operators])
-        rows = np.flatnonzero(detail >= _NUMBER)
-        texts = [operators[row].args for row in rows.tolist()]
+        rows = np.flatnonzero(detail)
+        texts = [event.args for event in compress(operators, needs)]
         keys = key_array([ids.sequence_number for ids in _ids_of(texts)])
         self._numbered.extend(row=first_row + rows, key=keys)
         if (is_product := detail[rows] == _INPUTS).any():

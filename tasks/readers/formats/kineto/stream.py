@@ -13,7 +13,7 @@ from ...content import BadReport, refuse_deep_json
 from .events import Event, decoder_of, envelope_of, event_of, events_of, repaired
 
 VERSIONS = ("cuda_runtime_version", "cuda_driver_version", "hip_runtime_version", "hip_driver_version")
-_SLICE_BYTES = MIB // 4
+_SLICE_BYTES = MIB // 2
 _EVENTS_OPEN = re.compile(rb'"traceEvents"\s*+:\s*+\[')
 _BARE_OPEN = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\[")
 _BETWEEN = re.compile(rb"\}\s*+,\s*+\{")
