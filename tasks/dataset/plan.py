@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from ...schemas.declare import RECORD_DATE
 from ...schemas.findings import FINDING_RUNS
@@ -77,6 +78,7 @@ class Plan:
 
     def rounds(self) -> Iterator[Steps]:
         """Each round's results must be given to `add` before the next is asked for."""
+        self._outdate_uninstalled()
         if steps := self._part_steps() | self._model_steps():
             yield steps
         waiting = of_scope("date", "window", "history")
@@ -98,6 +100,16 @@ class Plan:
         for built in results:
             self.built.append(built)
             self.contents.add(built)
+
+    def _outdate_uninstalled(self) -> None:
+        """A plug-in misses what changes while it is not installed. So its files stay, but are stale once it is back."""
+        self.contents.load(self._days)
+        by_partition = {day: self.contents.day_manifests[day].builds for day in self._days}
+        for partition, builds in (by_partition | {WHOLE: self._manifest.undated}).items():
+            for name, record in builds.items():
+                if _is_uninstalled(record) and any(record.recipes.values()):
+                    unit = Unit(partition, name, "", record.files, {}, frozenset())
+                    self.add([Built(unit, replace(record, recipes=dict.fromkeys(record.recipes, "")))])
 
     def _part_steps(self) -> Steps:
         self.contents.load(around(self._days, _NEIGHBOURS) & self._manifest.days.keys())
@@ -124,7 +136,8 @@ class Plan:
     def _model_steps(self) -> Steps:
         models = {model.key: model for model in models_in(self._dataset.index.weights)}
         of_history = {derivation.name for derivation in of_scope("history")}
-        keys = sorted(models.keys() | (self._manifest.undated.keys() - of_history))
+        recorded = {key for key, record in self._manifest.undated.items() if not _is_uninstalled(record)}
+        keys = sorted(models.keys() | (recorded - of_history))
         tables = published_by(of_scope("model"))
         planned = (self._unit(key, MODEL, tables, self._undated(key), models.get(key)) for key in keys)
         steps = {}
@@ -246,6 +259,11 @@ class Plan:
 
     def _undated(self, key: str) -> BuildRecord:
         return self._manifest.undated.get(key, BuildRecord())
+
+
+def _is_uninstalled(record: BuildRecord) -> bool:
+    """Whether all of its tables are those of a plug-in that is gone."""
+    return bool(record.recipes) and TABLES.keys().isdisjoint(record.recipes)
 
 
 def _step(

@@ -3,11 +3,12 @@ import shutil
 import subprocess
 import tomllib
 
+import pyarrow.parquet as pq
 import pytest
 
 from support.command import fleetprof
 from support.pipeline import forget, ingest, problems, select
-from support.reports import put
+from support.reports import by_process, put
 from support.shared import ROOT
 
 PLUGIN = ROOT / "examples/plugin"
@@ -48,3 +49,53 @@ def test_a_plugin_that_cannot_be_loaded_is_named(tmp_path):
     put(tmp_path / "broken-1.dist-info/entry_points.txt", "[fleetprof.readers]\nbroken = absent_module:READER\n")
     done = fleetprof("inspect", os.devnull, env={"PYTHONPATH": str(tmp_path)}, status=1)
     assert "the plug-in absent_module:READER cannot be loaded" in done.stderr
+
+
+COUNTS = """
+import pyarrow as pa
+from fleetprof.schemas.declare import PERIOD, Column, Table
+from fleetprof.tasks.derive.derivation import Derivation
+
+def counting(scope, count, partition={}, **more):
+    table = Table(f"runs_of_{scope}", "", (Column("run_count", "int64", ""),), **partition)
+    return Derivation(table.name, scope, ["runs"], [table], count, **more)
+
+def count(runs, dates=None):
+    return pa.table({"run_count": [len(runs)]})
+
+def count_on_each(runs, dates):
+    counts = [sum(0 <= (day - each).days <= 1 for each in runs["run_date"].to_pylist()) for day in dates]
+    return pa.table({"run_date": dates, "run_count": counts})
+
+DATE = counting("date", count)
+WINDOW = counting("window", count_on_each, window_days=1)
+HISTORY = counting("history", count, {"partition": PERIOD})
+"""
+
+
+@pytest.mark.slow
+def test_a_plugin_that_comes_back_catches_up_with_what_arrived_without_it(tmp_path):
+    scopes, source, out = ("date", "window", "history"), tmp_path / "in", tmp_path / "out"
+    entry_points = "".join(f"{scope} = counts:{scope.upper()}\n" for scope in scopes)
+    put(tmp_path / "site/counts.py", COUNTS)
+    put(tmp_path / "site/counts-1.dist-info/METADATA", "Name: counts\nVersion: 1\n")
+    put(tmp_path / "site/counts-1.dist-info/entry_points.txt", f"[fleetprof.derivations]\n{entry_points}")
+
+    def ingest_with_plugin():
+        fleetprof("ingest", source, "--out", out, "--workers", 1, env={"PYTHONPATH": str(tmp_path / "site")})
+
+    def counts():
+        files = (sorted(out.glob(f"runs_of_{scope}/*/all.parquet")) for scope in scopes)
+        return [[pq.read_table(file)["run_count"][0].as_py() for file in of_scope] for of_scope in files]
+
+    put(source / "2026-03-01/run=a/job.csv", by_process([1000, 1000]))
+    put(source / "2026-03-02/run=b/job.csv", by_process([2000, 2000]))
+    ingest_with_plugin()
+    assert counts() == [[1, 1], [1, 2], [2]]
+
+    put(source / "2026-03-01/run=c/job.csv", by_process([3000, 3000]))
+    ingest(source, out)
+    assert (counts(), problems(out)) == ([[1, 1], [1, 2], [2]], [])
+
+    ingest_with_plugin()
+    assert (counts(), problems(out)) == ([[2, 1], [2, 3], [3]], [])
