@@ -11,7 +11,6 @@ WORKER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "MALLOC_TOP_PAD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=1000",  # DuckDB plans a query with a great many small allocations.
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # so that Arrow and Python reuse each other's pages
 }
 
