@@ -250,6 +250,10 @@ class Content:
                 self._refuse_long_lines("".join(pending), line_count)
         yield "".join([ready, *pending])
 
+    def lines(self) -> Iterator[str]:
+        """The same text, a line at a time. Each keeps its line end, which only the last can lack."""
+        return (line for block in self.blocks() for line in io.StringIO(block))
+
     @property
     def _is_one_block(self) -> bool:
         """Whether the head's text is all of it, within the limits, and with no line end to change."""

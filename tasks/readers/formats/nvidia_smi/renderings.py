@@ -1,7 +1,6 @@
 """Each GPU's values by their path, from `nvidia-smi -q`, `-q -x` or `--query-gpu`. A file may hold many snapshots."""
 
 import heapq
-import io
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -56,7 +55,7 @@ def from_text(content: Content, problems: list[str]) -> Iterator[GpuValues]:
     previous_gpu: dict[str, str] = {}  # of the same snapshot
     sections: list[tuple[int, str]] = []
     line, gpus_to_come = "", 0
-    for line in (line for block in content.blocks() for line in io.StringIO(block)):
+    for line in content.lines():
         name, has_value, value = line.partition(":")
         if not (name := name.strip()):
             continue
@@ -68,7 +67,7 @@ def from_text(content: Content, problems: list[str]) -> Iterator[GpuValues]:
             elif gpu and len(sections) < _DEEPEST:
                 path = ".".join([*(section for _, section in sections), name])
                 if line[-1].isdigit() and field_at(path):  # With no line end, more digits may have followed.
-                    _note(_CUT, problems)
+                    problems.append(_CUT)
                 elif field_at(path) or states_error(value):
                     gpu[path] = value
             continue
@@ -88,21 +87,16 @@ def from_text(content: Content, problems: list[str]) -> Iterator[GpuValues]:
     yield from _unless_cut(gpu, previous_gpu, problems)
     # `nvidia-smi -i` also lists fewer GPUs than are attached, but it ends the last with an empty line.
     if gpus_to_come > 0 and (not line.endswith("\n") or (gpu and line.strip())):
-        _note(_CUT, problems)
+        problems.append(_CUT)
 
 
 def _unless_cut(gpu: dict[str, str], previous_gpu: dict[str, str], problems: list[str]) -> Iterator[GpuValues]:
     """A snapshot states the same fields of each GPU. A faulty GPU may look healthy by the first few alone."""
     stops_early = 0 < len(gpu) < len(previous_gpu) and list(gpu) == list(previous_gpu)[: len(gpu)]
     if stops_early and not any(map(states_error, [*gpu.values(), *previous_gpu.values()])):
-        _note(_CUT, problems)
+        problems.append(_CUT)
     elif gpu:
         yield gpu.items()
-
-
-def _note(problem: str, problems: list[str]) -> None:
-    if problem not in problems:
-        problems.append(problem)
 
 
 def from_xml(content: Content, problems: list[str]) -> Iterator[GpuValues]:
@@ -136,7 +130,7 @@ def _elements(document: str, problems: list[str]) -> Iterator[ElementTree.Elemen
         yield from (event[-1] for event in parser.read_events() if isinstance(event[-1], ElementTree.Element))
         parser.close()
     except ElementTree.ParseError:
-        _note(_MALFORMED, problems)
+        problems.append(_MALFORMED)
 
 
 def _tag(element: ElementTree.Element) -> str:
@@ -157,8 +151,7 @@ def is_csv_header(names: list[str]) -> bool:
 
 def from_csv(content: Content, problems: list[str]) -> Iterator[GpuValues]:
     """In the order of the lines, which is all that dates a lost GPU."""
-    lines = (line for block in content.blocks() for line in block.removesuffix("\n").split("\n"))
-    lost = {number: found for number, line in enumerate(lines, 1) if (found := LOST.match(line))}
+    lost = {number: found for number, line in enumerate(content.lines(), 1) if (found := LOST.match(line))}
     lost_gpus = ((number, gpu) for number, line in lost.items() for gpu in _lost_gpu(line, problems))
     for _, gpu in heapq.merge(_csv_rows(content, list(lost), problems), lost_gpus, key=itemgetter(0)):
         yield gpu

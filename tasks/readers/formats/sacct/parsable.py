@@ -1,7 +1,6 @@
 """`sacct -P` or `-p`: any fields, in any order, with any delimiter. sacct quotes nothing."""
 
 import csv
-import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -162,7 +161,7 @@ def allocations(content: Content, problems: list[str]) -> Iterator[Columns]:
 
 def _records(content: Content, problems: list[str]) -> Iterator[_Record]:
     header, record, first, has_line_end = None, "", 0, True
-    for number, written in enumerate((line for block in content.blocks() for line in io.StringIO(block)), 1):
+    for number, written in enumerate(content.lines(), 1):
         if not (line := written.removesuffix("\n")).strip(' ,;\t|"`'):
             continue
         has_line_end = written.endswith("\n")
