@@ -6,7 +6,7 @@ import tomllib
 import pyarrow.parquet as pq
 import pytest
 
-from support.command import fleetprof
+from support.command import fleetprof, install_plugin
 from support.pipeline import forget, ingest, problems, select
 from support.reports import by_process, put
 from support.shared import ROOT
@@ -36,8 +36,7 @@ def test_an_installed_plugin_reads_what_was_unrecognised_and_its_rows_outlive_it
 def test_its_detector_opens_a_finding(tmp_path):
     groups = tomllib.loads((PLUGIN / "pyproject.toml").read_text())["project"]["entry-points"]
     entry_points = "".join(f"[{group}]\n{name} = {at}\n" for group in groups for name, at in groups[group].items())
-    put(tmp_path / "timer-1.dist-info/METADATA", "Name: timer\nVersion: 1\n")
-    put(tmp_path / "timer-1.dist-info/entry_points.txt", entry_points)
+    install_plugin(tmp_path, entry_points)
     put(tmp_path / "in/sort/timers.log", "timer: my_sort calls=2 ns=5000000000\n")
     env = {"PYTHONPATH": f"{tmp_path}{os.pathsep}{PLUGIN}", "PYTHONDONTWRITEBYTECODE": "1"}
     printed = fleetprof("ingest", tmp_path / "in", "--out", tmp_path / "out", "--workers", 1, env=env).stdout
@@ -45,9 +44,8 @@ def test_its_detector_opens_a_finding(tmp_path):
 
 
 def test_a_plugin_that_cannot_be_loaded_is_named(tmp_path):
-    put(tmp_path / "broken-1.dist-info/METADATA", "Name: broken\nVersion: 1\n")
-    put(tmp_path / "broken-1.dist-info/entry_points.txt", "[fleetprof.readers]\nbroken = absent_module:READER\n")
-    done = fleetprof("inspect", os.devnull, env={"PYTHONPATH": str(tmp_path)}, status=1)
+    env = install_plugin(tmp_path, "[fleetprof.readers]\nbroken = absent_module:READER\n")
+    done = fleetprof("inspect", os.devnull, env=env, status=1)
     assert "the plug-in absent_module:READER cannot be loaded" in done.stderr
 
 
@@ -78,11 +76,10 @@ def test_a_plugin_that_comes_back_catches_up_with_what_arrived_without_it(tmp_pa
     scopes, source, out = ("date", "window", "history"), tmp_path / "in", tmp_path / "out"
     entry_points = "".join(f"{scope} = counts:{scope.upper()}\n" for scope in scopes)
     put(tmp_path / "site/counts.py", COUNTS)
-    put(tmp_path / "site/counts-1.dist-info/METADATA", "Name: counts\nVersion: 1\n")
-    put(tmp_path / "site/counts-1.dist-info/entry_points.txt", f"[fleetprof.derivations]\n{entry_points}")
+    env = install_plugin(tmp_path / "site", f"[fleetprof.derivations]\n{entry_points}")
 
     def ingest_with_plugin():
-        fleetprof("ingest", source, "--out", out, "--workers", 1, env={"PYTHONPATH": str(tmp_path / "site")})
+        fleetprof("ingest", source, "--out", out, "--workers", 1, env=env)
 
     def counts():
         files = (sorted(out.glob(f"runs_of_{scope}/*/all.parquet")) for scope in scopes)

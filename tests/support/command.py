@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+from .reports import put
 from .servers import BIN
 
 
@@ -18,3 +19,10 @@ def fleetprof(*arguments, env=None, status=0, cwd=None, answers=""):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def install_plugin(folder, entry_points):
+    """Makes the folder hold a package with these entry points. Gives the `env` in which the command finds it."""
+    put(folder / "plugin-1.dist-info/METADATA", "Name: plugin\nVersion: 1\n")
+    put(folder / "plugin-1.dist-info/entry_points.txt", entry_points)
+    return {"PYTHONPATH": str(folder)}

@@ -10,7 +10,7 @@ from fleetprof.schemas.declare import Table
 from fleetprof.tasks.derive import registry
 from fleetprof.tasks.derive.derivation import Derivation
 from fleetprof.tasks.errors import PipelineError
-from support.command import fleetprof
+from support.command import fleetprof, install_plugin
 from support.pipeline import all_rows, ingest, problems
 from support.reports import by_process, put
 
@@ -46,14 +46,13 @@ def test_no_table_is_published_without_its_entry_in_the_dictionary():
 
 
 def test_a_plugin_with_a_mistyped_input_stops_the_command(tmp_path):
-    put(tmp_path / "typo-1.dist-info/METADATA", "Name: typo\nVersion: 1\n")
-    put(tmp_path / "typo-1.dist-info/entry_points.txt", "[fleetprof.derivations]\ntypo = typo:DERIVATION\n")
+    env = install_plugin(tmp_path, "[fleetprof.derivations]\ntypo = typo:DERIVATION\n")
     put(
         tmp_path / "typo.py",
         "from fleetprof.schemas.declare import Table\nfrom fleetprof.tasks.derive.derivation import Derivation\n"
         "DERIVATION = Derivation('typo', 'run', ['kernel_stat'], [Table('typo', '', ())], print)\n",
     )
-    done = fleetprof("ddl", tmp_path, env={"PYTHONPATH": str(tmp_path)}, status=1)
+    done = fleetprof("ddl", tmp_path, env=env, status=1)
     assert "the derivation typo is declared wrongly: there is no input 'kernel_stat'" in done.stderr
 
 
